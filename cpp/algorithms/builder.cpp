@@ -1,0 +1,49 @@
+#include "algorithms/builder.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace ttnn_ccl {
+
+Builder::Builder(const ProgramKey& key) : key_(key), stages_(key.size), writers_(key.size) {}
+
+Location Builder::new_slot(int rank, Buffer buffer) {
+  writers_[rank].emplace_back();
+  return {buffer, rank, static_cast<int>(writers_[rank].size()) - 1};
+}
+
+void Builder::reduce(int rank, int stage, int chunk, std::vector<Location> sources,
+                     std::vector<Location> destinations) {
+  for (const Location& source : sources) {
+    if (!source.is_slot()) continue;
+    const Writer writer = writers_[source.rank][source.slot];
+    if (writer.rank == rank) continue;
+    // Waiting in the very next stage keeps a pair's waits in the order of its signals.
+    stages_[writer.rank][writer.stage].signals.insert(rank);
+    stages_[rank][writer.stage + 1].waits.insert(writer.rank);
+  }
+  for (const Location& destination : destinations) {
+    if (destination.is_slot()) writers_[destination.rank][destination.slot] = {rank, stage};
+  }
+  stages_[rank][stage].steps.push_back(
+      {.chunk = chunk, .sources = std::move(sources), .destinations = std::move(destinations)});
+}
+
+Program Builder::finish() && {
+  Program program{.key = key_};
+  for (int rank = 0; rank < key_.size; ++rank) {
+    program.slots = std::max(program.slots, static_cast<int>(writers_[rank].size()));
+    std::vector<Step>& steps = program.steps.emplace_back();
+    const auto synchronise = [&](Step::Kind kind, const std::set<int>& peers) {
+      if (!peers.empty()) steps.push_back({.kind = kind, .peers = {peers.begin(), peers.end()}});
+    };
+    for (auto& [index, stage] : stages_[rank]) {
+      synchronise(Step::Kind::Wait, stage.waits);
+      std::ranges::move(stage.steps, std::back_inserter(steps));
+      synchronise(Step::Kind::Signal, stage.signals);
+    }
+  }
+  return program;
+}
+
+}  // namespace ttnn_ccl

@@ -1,0 +1,46 @@
+#pragma once
+
+#include <map>
+#include <set>
+#include <vector>
+
+#include "program/program.hpp"
+
+namespace ttnn_ccl {
+
+/// Turns a flow of data into a program. An algorithm says which rank combines what in which stage,
+/// and the builder adds the signals and waits: a rank that reads a slot waits for its writer, who
+/// signals once at the end of the stage.
+class Builder {
+ public:
+  explicit Builder(const ProgramKey& key);
+
+  static Location input(int rank) { return {Buffer::Input, rank}; }
+  static Location output(int rank) { return {Buffer::Output, rank}; }
+
+  /// A slot of `rank` that nothing has used yet.
+  Location new_slot(int rank, Buffer buffer = Buffer::Staging);
+
+  /// Adds a step. The slots in `sources` must be the destinations of steps added before.
+  void reduce(int rank, int stage, int chunk, std::vector<Location> sources,
+              std::vector<Location> destinations);
+
+  Program finish() &&;
+
+ private:
+  struct Stage {
+    std::set<int> waits;
+    std::vector<Step> steps;
+    std::set<int> signals;
+  };
+  struct Writer {
+    int rank = 0;
+    int stage = 0;
+  };
+
+  ProgramKey key_;
+  std::vector<std::map<int, Stage>> stages_;  // By rank.
+  std::vector<std::vector<Writer>> writers_;  // By rank and slot.
+};
+
+}  // namespace ttnn_ccl

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+
+namespace ttnn_ccl {
+
+/// Where a chunk lies in a shard: runs of `run` elements, `stride` apart, from `offset`.
+/// Element k of the chunk is at offset + (k / run) * stride + k % run.
+struct Window {
+  std::int64_t offset = 0;
+  std::int64_t run = 0;
+  std::int64_t stride = 0;
+
+  static constexpr Window dense(std::int64_t offset, std::int64_t count) {
+    return {offset, count, count};
+  }
+  static constexpr Window rows(std::int64_t offset, std::int64_t rows, std::int64_t run,
+                               std::int64_t stride) {
+    return rows == 1 || run == stride ? dense(offset, rows * run) : Window{offset, run, stride};
+  }
+};
+
+/// What a program's chunk index means for one call. Of the two runs, one divides the other.
+struct Chunk {
+  std::int64_t count = 0;
+  Window input;
+  Window output;
+};
+
+/// How the sources of a reduction are bracketed.
+enum class Order : std::uint8_t {
+  /// Adjacent pairs, level by level: ((a + b) + (c + d)) + e.
+  Tree,
+  /// Two running sums, added last: ((a + b) + c) + (d + e). This is what a ring or line computes.
+  Chains,
+};
+
+/// All that a program does to one chunk, with the hops between devices taken out.
+///
+/// The sources are the inputs of `rising` ranks counting up from `first`, and then of the others
+/// counting down from `first - 1`, modulo the group size. One source is a copy.
+struct Flow {
+  std::int16_t first = 0;
+  std::int16_t rising = 1;
+  std::int16_t sources = 1;
+  std::int16_t first_receiver = 0;
+  std::int16_t receivers = 1;
+  Order order = Order::Tree;
+
+  constexpr int source_rank(int index, int group_size) const {
+    const int rank = index < rising ? first + index : first + rising - 1 - index + group_size;
+    return rank < group_size ? rank : rank - group_size;
+  }
+};
+
+}  // namespace ttnn_ccl

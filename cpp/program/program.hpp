@@ -1,0 +1,94 @@
+// A collective is a program: for each rank of a group, a list of steps.
+//
+// Programs are size-free. They name chunks by index, and a launch says what each index means. A
+// rank touches its own input and output only; data reaches a peer through scratch slots, which are
+// written once and then signalled. So the same program runs between threads, GPUs or processes.
+//
+// One pass over the steps is a round. A long call is cut into pieces and takes a round for each.
+// The pieces are dealt out to lanes, which have their own slots and semaphores, and each lane
+// alternates between two sets of slots.
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <iosfwd>
+#include <vector>
+
+#include "core/shape.hpp"
+
+namespace ttnn_ccl {
+
+inline constexpr int kMaxLinks = 32;
+
+enum class Collective : std::uint8_t { AllGather, ReduceScatter, AllReduce };
+
+enum class Algorithm : std::uint8_t {
+  Ring,
+  Line,
+  Direct,   ///< For all_reduce, this is two-shot.
+  OneShot,  ///< all_reduce only.
+};
+
+/// Everything that a program depends on: never a shape, a dtype or an address.
+struct ProgramKey {
+  Collective collective = Collective::AllGather;
+  Algorithm algorithm = Algorithm::Direct;
+  int size = 1;
+  int lanes = 1;
+
+  auto operator<=>(const ProgramKey&) const = default;
+};
+
+// What each collective must do, whatever the algorithm: the output chunk of every receiver holds
+// the input chunk of every contributor, exactly once.
+int chunk_count(const ProgramKey& key);
+Range contributors(const ProgramKey& key, int chunk);
+Range receivers(const ProgramKey& key, int chunk);
+
+/// Whether `from` may signal `to` and touch its slots.
+bool linked(const ProgramKey& key, int from, int to);
+
+enum class Buffer : std::uint8_t {
+  Input,
+  Output,
+  Staging,  ///< A slot that holds elements of the tensor's own type.
+  Partial,  ///< A slot that holds an unfinished reduction, in the accumulator's type.
+};
+
+struct Location {
+  Buffer buffer = Buffer::Input;
+  int rank = 0;
+  int slot = 0;
+
+  bool is_slot() const { return buffer >= Buffer::Staging; }
+};
+
+struct Step {
+  enum class Kind : std::uint8_t {
+    /// Combines `sources` in tree order and writes each of `destinations`. One source is a copy.
+    Reduce,
+    /// Raises the semaphore from this rank to each of `peers`.
+    Signal,
+    /// Waits for each of `peers`. The k-th wait for a peer is met by its k-th signal to this rank.
+    Wait,
+  };
+
+  Kind kind = Kind::Reduce;
+  int chunk = 0;
+  std::vector<Location> sources{};
+  std::vector<Location> destinations{};
+  std::vector<int> peers{};
+};
+
+struct Program {
+  ProgramKey key;
+  int slots = 0;                           ///< For each rank.
+  std::vector<std::vector<Step>> steps{};  ///< By rank.
+};
+
+std::ostream& operator<<(std::ostream& out, Collective collective);
+std::ostream& operator<<(std::ostream& out, const ProgramKey& key);
+std::ostream& operator<<(std::ostream& out, const Location& location);
+std::ostream& operator<<(std::ostream& out, const Step& step);
+
+}  // namespace ttnn_ccl

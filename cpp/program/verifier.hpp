@@ -1,0 +1,39 @@
+#pragma once
+
+#include <utility>
+#include <vector>
+
+#include "core/chunk.hpp"
+#include "program/program.hpp"
+
+namespace ttnn_ccl {
+
+/// A program that the verifier has accepted. Executors take nothing else.
+///
+/// Construction runs the program on symbols and throws ProgramError unless all of this holds:
+///  - Every output chunk holds each of its contributions once, and the same bits on every rank.
+///  - Unfinished reductions stay in the accumulator's type, so a result is rounded once.
+///  - Direct programs reduce in tree order. Rings and lines touch only neighbours.
+///  - No schedule deadlocks, and none reads a slot before it is written.
+///  - An all_reduce reads each input chunk before it writes that output chunk, so they may alias.
+///  - No rank can finish a round before all have begun it. A fast rank is thus at most one round
+///    ahead, and two sets of slots keep any sequence of programs apart.
+class VerifiedProgram {
+ public:
+  explicit VerifiedProgram(Program program);
+
+  const ProgramKey& key() const { return program_.key; }
+  const Program& program() const { return program_; }
+
+  /// By chunk, what the verifier saw the program compute.
+  const std::vector<Flow>& flows() const { return flows_; }
+
+  bool uses_partials() const { return uses_partials_; }
+
+ private:
+  Program program_;
+  std::vector<Flow> flows_;
+  bool uses_partials_ = false;
+};
+
+}  // namespace ttnn_ccl
