@@ -1,0 +1,54 @@
+cmake_minimum_required(VERSION 3.25)
+project(ttnn_ccl VERSION 0.1.0 LANGUAGES CXX)
+
+set(TTNN_CCL_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO if nvcc is found")
+option(TTNN_CCL_PYTHON "Build the Python extension" OFF)
+option(TTNN_CCL_TESTS "Build the GoogleTest suite" OFF)
+option(TTNN_CCL_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${TTNN_CCL_WERROR})
+# The numeric contract forbids fused multiply-adds.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
+include_directories(cpp .)
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS cpp/core/*.cpp cpp/program/*.cpp cpp/algorithms/*.cpp
+     cpp/runtime/*.cpp cpp/runtime/cpu/*.cpp cpp/ops/*.cpp)
+add_library(ttnn_ccl STATIC ${sources})
+add_library(ttnn_ccl::ttnn_ccl ALIAS ttnn_ccl)
+target_compile_features(ttnn_ccl PUBLIC cxx_std_20)
+target_include_directories(ttnn_ccl INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp>
+                                              $<INSTALL_INTERFACE:include/ttnn_ccl>)
+target_link_libraries(ttnn_ccl PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+
+include(cmake/CpuKernels.cmake)
+include(cmake/Cuda.cmake)
+
+if(TTNN_CCL_PYTHON)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(pybind11 2.12 CONFIG REQUIRED)
+  file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
+  pybind11_add_module(_core NO_EXTRAS ${binding_sources})
+  target_link_libraries(_core PRIVATE ttnn_ccl)
+  # Keeps our CUDA runtime's symbols apart from those of torch's.
+  target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
+  install(TARGETS _core DESTINATION ttnn_ccl COMPONENT python)
+endif()
+
+if(TTNN_CCL_TESTS)
+  enable_testing()
+  add_subdirectory(tests/cpp)
+endif()
+
+include(cmake/Install.cmake)

@@ -1,0 +1,159 @@
+#include "ops/call.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace ttnn_ccl {
+namespace {
+
+// Below this a call on the CPU is over before another thread could make use of the time.
+constexpr std::int64_t kMinBlockingTraffic = std::int64_t{512} << 10;
+
+struct Extent {
+  const std::byte* begin;
+  const std::byte* end;
+  int device;
+  bool is_output;
+};
+
+/// Inputs may overlap each other. An output may overlap nothing.
+void check_no_overlap(std::string_view op, std::vector<Extent> extents, bool may_be_input) {
+  std::ranges::sort(extents, std::less{}, &Extent::begin);
+  for (auto a = extents.begin(); a != extents.end(); ++a) {
+    for (auto b = a + 1; b != extents.end() && b->begin < a->end; ++b) {
+      if (!a->is_output && !b->is_output) continue;
+      const Extent& output = a->is_output ? *a : *b;
+      const Extent& other = a->is_output ? *b : *a;
+      fail(op, ": output_tensor's shard ", output.device, " overlaps ",
+           other.is_output ? "its shard " : "the input's shard ", other.device,
+           "; give each device memory of its own", may_be_input ? ", or exactly its input" : "");
+    }
+  }
+}
+
+}  // namespace
+
+DimView::DimView(const Shape& shape, int dim)
+    : rows(volume(std::span(shape).first(dim))),
+      length(shape[dim]),
+      inner(volume(std::span(shape).subspan(dim + 1))) {}
+
+Call::Call(std::string_view op, const Tensor& input, const CallOptions& options)
+    : op_(op),
+      input_(input),
+      options_(options),
+      executor_(input.mesh()->executor(op)),
+      pinned_input_(input.pin(op)),
+      groups_(input.mesh()->shape().groups(op, options.cluster_axis)) {
+  if (options.num_links < 1 || options.num_links > kMaxLinks) {
+    fail(op, ": num_links ", options.num_links, " is out of range; use 1 to ", kMaxLinks);
+  }
+}
+
+int Call::check_dim(std::int64_t dim) const {
+  const Shape& first = input_.shape();
+  const auto rank = std::ssize(first);
+  for (const Shape& shape : input_.shapes().distinct()) {
+    if (shape.size() == first.size()) continue;
+    fail(op_, ": shards have shapes ", to_string(first), " and ", to_string(shape),
+         "; all must have the same number of dims");
+  }
+  if (dim < -rank || dim >= rank) {
+    fail(op_, ": dim ", dim, " is out of range for shape ", to_string(first), "; ",
+         rank == 0 ? "a scalar has no dims" : concat("use ", -rank, " to ", rank - 1));
+  }
+  return static_cast<int>(dim < 0 ? dim + rank : dim);
+}
+
+void Call::check_shapes_agree(std::optional<int> except) const {
+  if (input_.shapes().is_uniform()) return;
+  for (int group = 0; group < groups_.count; ++group) {
+    for (int rank = 1; rank < groups_.size; ++rank) {
+      Shape expected = shape(group);
+      if (except) expected[*except] = shape(group, rank)[*except];
+      if (shape(group, rank) == expected) continue;
+      fail(op_, ": device ", groups_.device(group, rank), " has shape ",
+           to_string(shape(group, rank)), " but device ", groups_.device(group, 0), " has ",
+           to_string(shape(group)), "; a group's shapes ",
+           except ? concat("may differ only on dim ", *except) : "must be equal");
+    }
+  }
+}
+
+void Call::check_reducible(ReduceType op) const {
+  const DType dtype = input_.dtype();
+  if (!is_reducible(dtype)) {
+    fail(op_, ": the dtype, ", dtype, ", can be moved but not reduced; ",
+         "convert it to a real float or an integer");
+  }
+  if (op == ReduceType::Mean && !is_floating(dtype)) {
+    fail(op_, ": Mean is not defined for ", dtype, "; use Sum, or a floating-point dtype");
+  }
+}
+
+void Call::check_output(const Tensor& output, const ShardShapes& shapes, bool may_be_input) const {
+  if (output.mesh() != input_.mesh())
+    fail(op_, ": output_tensor is on another mesh than the input");
+  if (output.dtype() != input_.dtype()) {
+    fail(op_, ": output_tensor has dtype ", output.dtype(), "; it must have ", input_.dtype());
+  }
+  std::vector<Extent> extents;
+  const auto add = [&](const Tensor& tensor, int device, bool is_output) {
+    const std::byte* begin = tensor.data(device);
+    if (const std::int64_t bytes = tensor.bytes(device); bytes > 0) {
+      extents.push_back({begin, begin + bytes, device, is_output});
+    }
+  };
+  for (int device = 0; device < input_.mesh()->size(); ++device) {
+    if (output.shape(device) != shapes[device]) {
+      fail(op_, ": output_tensor has shape ", to_string(output.shape(device)), " on device ",
+           device, "; it must have ", to_string(shapes[device]));
+    }
+    add(output, device, true);
+    if (!may_be_input || output.data(device) != input_.data(device)) add(input_, device, false);
+  }
+  check_no_overlap(op_, std::move(extents), may_be_input);
+}
+
+Tensor Call::run(Plan plan) const {
+  Host default_host;
+  Host& host = options_.host != nullptr ? *options_.host : default_host;
+  const auto& mesh = input_.mesh();
+  if (options_.output) {
+    check_output(*options_.output, plan.output_shapes, plan.collective == Collective::AllReduce);
+  }
+  Tensor output = options_.output
+                      ? *options_.output
+                      : host.allocate(mesh, input_.dtype(), std::move(plan.output_shapes));
+  const auto pinned_output = output.pin(op_);
+
+  Launch launch{.program = mesh->program_cache().get({plan.collective, plan.algorithm, groups_.size,
+                                                      static_cast<int>(options_.num_links)}),
+                .groups = groups_,
+                .dtype = input_.dtype(),
+                .op = plan.op,
+                .chunks = std::move(plan.chunks)};
+  launch.inputs.reserve(mesh->size());
+  launch.outputs.reserve(mesh->size());
+  for (int group = 0; group < groups_.count; ++group) {
+    for (int rank = 0; rank < groups_.size; ++rank) {
+      const int device = groups_.device(group, rank);
+      launch.inputs.push_back(input_.data(device));
+      launch.outputs.push_back(output.data(device));
+      launch.traffic += input_.bytes(device) + output.bytes(device);
+    }
+  }
+  for (const int gpu : mesh->gpus()) launch.streams.push_back(host.stream(gpu));
+
+  const bool may_be_long = mesh->gpus().empty() && (mesh->execution() == Execution::Concurrent ||
+                                                    launch.traffic >= kMinBlockingTraffic);
+  if (may_be_long) {
+    host.run_blocking([&] { executor_->run(launch); });
+  } else {
+    executor_->run(launch);
+  }
+  output.set_replicated(plan.replicated);
+  return output;
+}
+
+}  // namespace ttnn_ccl

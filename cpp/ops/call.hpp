@@ -1,0 +1,77 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "ops/collectives.hpp"
+
+namespace ttnn_ccl {
+
+/// A shape seen from one of its dims: `rows` x `length` x `inner` elements.
+struct DimView {
+  DimView(const Shape& shape, int dim);
+
+  /// The elements in `slice` of the dim, as they lie in the whole tensor.
+  Window window(Range slice) const {
+    return Window::rows(slice.begin * inner, rows, slice.size() * inner, length * inner);
+  }
+  std::int64_t count(Range slice) const { return rows * slice.size() * inner; }
+
+  std::int64_t rows;
+  std::int64_t length;
+  std::int64_t inner;
+};
+
+/// What every op does around its own geometry: check, allocate, get the program, launch.
+class Call {
+ public:
+  Call(std::string_view op, const Tensor& input, const CallOptions& options);
+
+  const Groups& groups() const { return groups_; }
+  const Shape& shape(int group, int rank = 0) const {
+    return input_.shape(groups_.device(group, rank));
+  }
+
+  /// `dim` as an index from 0, which every shard has.
+  int check_dim(std::int64_t dim) const;
+  /// Within each group, all shards must have one shape, but for the dim `except`.
+  void check_shapes_agree(std::optional<int> except = std::nullopt) const;
+  void check_reducible(ReduceType op) const;
+
+  /// The shapes that `shape_of(group, rank)` gives. With `same_for_all`, it is asked only once.
+  template <class ShapeOf>
+  ShardShapes shapes(bool same_for_all, const ShapeOf& shape_of) const {
+    if (same_for_all) return shape_of(0, 0);
+    std::vector<Shape> all(input_.mesh()->size());
+    for (int group = 0; group < groups_.count; ++group) {
+      for (int rank = 0; rank < groups_.size; ++rank) {
+        all[groups_.device(group, rank)] = shape_of(group, rank);
+      }
+    }
+    return ShardShapes(std::move(all));
+  }
+
+  struct Plan {
+    Collective collective;
+    Algorithm algorithm;
+    ReduceType op;
+    ShardShapes output_shapes;
+    std::vector<Chunk> chunks;  ///< By group, and then by index.
+    AxisSet replicated;         ///< Of the output.
+  };
+  Tensor run(Plan plan) const;
+
+ private:
+  void check_output(const Tensor& output, const ShardShapes& shapes, bool may_be_input) const;
+
+  std::string_view op_;
+  const Tensor& input_;
+  const CallOptions& options_;
+  std::shared_ptr<Executor> executor_;
+  std::shared_ptr<void> pinned_input_;
+  Groups groups_;
+};
+
+}  // namespace ttnn_ccl

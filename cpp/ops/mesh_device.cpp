@@ -1,0 +1,57 @@
+#include "ops/mesh_device.hpp"
+
+#include <utility>
+
+#include "algorithms/algorithms.hpp"
+#include "core/error.hpp"
+#include "runtime/cpu/executors.hpp"
+#include "runtime/cuda/cuda.hpp"
+
+namespace ttnn_ccl {
+
+std::shared_ptr<MeshDevice> MeshDevice::open(MeshShape shape, MeshOptions options) {
+  return std::shared_ptr<MeshDevice>(new MeshDevice(std::move(shape), std::move(options)));
+}
+
+MeshDevice::MeshDevice(MeshShape shape, MeshOptions options)
+    : shape_(std::move(shape)),
+      gpus_(std::move(options.gpus)),
+      execution_(options.execution.value_or(Execution::Tiled)),
+      programs_(build_program) {
+  if (options.timeout.count() <= 0) {
+    fail("open_mesh_device: timeout ", options.timeout.count(), " ms must be positive");
+  }
+  const bool tiled = execution_ == Execution::Tiled;
+  if (gpus_.empty()) {
+    executor_ = tiled ? cpu::make_tiled_executor() : cpu::make_concurrent_executor(options.timeout);
+  } else if (gpus_.size() == 1 && tiled) {
+    executor_ = cuda::make_tiled_executor(gpus_.front());
+  } else {
+    fail("open_mesh_device: on CUDA, use one GPU and tiled execution");
+  }
+}
+
+void MeshDevice::close() {
+  programs_.clear();
+  std::shared_ptr<Executor> last;  // Destroyed after the lock is gone, as that may take a while.
+  const std::scoped_lock lock(mutex_);
+  last.swap(executor_);
+}
+
+bool MeshDevice::is_open() const {
+  const std::scoped_lock lock(mutex_);
+  return executor_ != nullptr;
+}
+
+std::optional<int> MeshDevice::gpu_of(int device) const {
+  if (gpus_.empty()) return std::nullopt;
+  return gpus_[gpus_.size() == 1 ? 0 : device];
+}
+
+std::shared_ptr<Executor> MeshDevice::executor(std::string_view op) const {
+  const std::scoped_lock lock(mutex_);
+  if (!executor_) fail(op, ": the ", shape_, " mesh is closed; open a new one");
+  return executor_;
+}
+
+}  // namespace ttnn_ccl

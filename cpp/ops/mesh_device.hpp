@@ -1,0 +1,60 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "core/mesh_shape.hpp"
+#include "program/cache.hpp"
+#include "runtime/executor.hpp"
+
+namespace ttnn_ccl {
+
+struct MeshOptions {
+  /// Where the devices live: none for the CPU, or one CUDA ordinal that all devices share.
+  std::vector<int> gpus{};
+  /// By default, tiled.
+  std::optional<Execution> execution{};
+  /// How long a device waits for a peer before the call fails.
+  std::chrono::milliseconds timeout = std::chrono::seconds(60);
+};
+
+/// A grid of 1 to 256 devices, each with its own memory. Several threads may share one.
+class MeshDevice {
+ public:
+  static std::shared_ptr<MeshDevice> open(MeshShape shape, MeshOptions options = {});
+
+  /// Calls that have begun finish. Later ones, and later uses of the mesh's tensors, throw.
+  void close();
+  bool is_open() const;
+
+  const MeshShape& shape() const { return shape_; }
+  int size() const { return shape_.size(); }
+  Execution execution() const { return execution_; }
+  const std::vector<int>& gpus() const { return gpus_; }
+
+  /// The CUDA ordinal of `device`, if it lives on a GPU.
+  std::optional<int> gpu_of(int device) const;
+
+  ProgramCache& program_cache() { return programs_; }
+
+  /// Throws, in the name of `op`, if the mesh is closed.
+  std::shared_ptr<Executor> executor(std::string_view op) const;
+
+  void synchronize() const { executor("synchronize_device")->synchronize(); }
+
+ private:
+  MeshDevice(MeshShape shape, MeshOptions options);
+
+  MeshShape shape_;
+  std::vector<int> gpus_;
+  Execution execution_;
+  ProgramCache programs_;
+  mutable std::mutex mutex_;
+  std::shared_ptr<Executor> executor_;
+};
+
+}  // namespace ttnn_ccl

@@ -1,0 +1,98 @@
+#include "runtime/cpu/arena.hpp"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <atomic>
+
+#include "core/shape.hpp"
+#include "kernels/cpu/kernels.hpp"
+
+namespace ttnn_ccl::cpu {
+namespace {
+
+using kernels::cpu::kLineBytes;
+
+constexpr std::uint32_t kAwake = 0;  // Otherwise a doorbell holds the awaited rank plus one.
+
+/// A line each, so that signallers do not disturb each other, unless that would take megabytes.
+std::int64_t semaphore_pitch(int ranks) { return ranks <= 32 ? kLineBytes : sizeof(std::uint64_t); }
+
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : CPU_SETSIZE;
+}
+
+void relax() {
+#ifdef __x86_64__
+  __builtin_ia32_pause();
+#else
+  asm volatile("yield");
+#endif
+}
+
+}  // namespace
+
+std::int64_t Arena::Layout::control_bytes() const {
+  return round_up(kLineBytes * ranks + semaphore_pitch(ranks) * lanes * ranks * ranks, kLineBytes);
+}
+
+// With more ranks than cores, spinning would only keep the awaited peer from running.
+Arena::Arena(std::byte* memory, const Layout& layout)
+    : memory_(memory), layout_(layout), spins_(layout.ranks <= usable_cores() ? 2000 : 0) {}
+
+std::byte* Arena::slots(int rank, int lane, std::uint64_t round) const {
+  const int set = (rank * layout_.lanes + lane) * 2 + static_cast<int>(round % 2);
+  return memory_ + layout_.control_bytes() + set * layout_.set_bytes;
+}
+
+std::uint32_t& Arena::doorbell(int rank) const {
+  return *reinterpret_cast<std::uint32_t*>(memory_ + rank * kLineBytes);
+}
+
+std::uint64_t& Arena::semaphore(int lane, int from, int to) const {
+  const int index = (lane * layout_.ranks + to) * layout_.ranks + from;
+  return *reinterpret_cast<std::uint64_t*>(memory_ + layout_.ranks * kLineBytes +
+                                           index * semaphore_pitch(layout_.ranks));
+}
+
+// Each side writes its own word and then reads the other's, in one total order. So either the
+// waiter sees the signal, or the signaller sees the sleeper.
+void Arena::signal(int lane, int from, int to, std::uint64_t value) const {
+  std::atomic_ref(semaphore(lane, from, to)).store(value);
+  const std::atomic_ref bell(doorbell(to));
+  std::uint32_t awaited = from + 1;
+  if (bell.load() == awaited && bell.compare_exchange_strong(awaited, kAwake)) {
+    syscall(SYS_futex, &doorbell(to), FUTEX_WAKE, 1, nullptr, nullptr, 0);
+  }
+}
+
+bool Arena::wait(int lane, int from, int to, std::uint64_t value,
+                 std::chrono::milliseconds patience) const {
+  const std::atomic_ref count(semaphore(lane, from, to));
+  for (int spin = 0; spin <= spins_; ++spin, relax()) {
+    if (count.load(std::memory_order_acquire) >= value) return true;
+  }
+  const std::atomic_ref bell(doorbell(to));
+  bell.store(from + 1);
+  if (count.load() < value) {
+    const timespec limit{patience.count() / 1000, patience.count() % 1000 * 1'000'000};
+    syscall(SYS_futex, &doorbell(to), FUTEX_WAIT, from + 1, &limit, nullptr, 0);
+  }
+  if (count.load() < value) return false;
+  bell.store(kAwake, std::memory_order_relaxed);
+  return true;
+}
+
+int Arena::find_straggler(int rank) const {
+  for (int hops = 0; hops < layout_.ranks; ++hops) {
+    const std::uint32_t awaited = std::atomic_ref(doorbell(rank)).load();
+    if (awaited == kAwake) break;
+    rank = static_cast<int>(awaited) - 1;
+  }
+  return rank;
+}
+
+}  // namespace ttnn_ccl::cpu

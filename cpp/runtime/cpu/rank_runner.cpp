@@ -1,0 +1,86 @@
+#include "runtime/cpu/rank_runner.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "runtime/cpu/isa.hpp"
+#include "runtime/cpu/threads.hpp"
+#include "runtime/cpu/transfer.hpp"
+
+namespace ttnn_ccl::cpu {
+namespace {
+
+using kernels::cpu::kLineBytes;
+
+std::int64_t slot_element_size(const VerifiedProgram& program, DType dtype) {
+  return program.uses_partials() ? accumulator_size(dtype) : element_size(dtype);
+}
+
+}  // namespace
+
+RankRunner::RankRunner(const Arena& arena, int rank, Hooks hooks)
+    : arena_(arena),
+      rank_(rank),
+      hooks_(std::move(hooks)),
+      rounds_(arena.layout().lanes),
+      signals_(rounds_.size() * arena.layout().ranks),
+      waits_(signals_.size()) {}
+
+std::int64_t RankRunner::set_bytes_for(const VerifiedProgram& program, DType dtype,
+                                       std::int64_t elements) {
+  return round_up(elements, kLineBytes) * slot_element_size(program, dtype) *
+         std::max(program.program().slots, 1);
+}
+
+void RankRunner::run(const RankCall& call) {
+  const StrictFloats strict;
+  const std::int64_t longest = std::ranges::max(call.chunks, {}, &Chunk::count).count;
+  const std::int64_t piece_length =
+      arena_.layout().set_bytes / set_bytes_for(call.program, call.dtype, kLineBytes) * kLineBytes;
+  for (std::int64_t piece = 0; piece * piece_length < longest; ++piece) {
+    run_round(call, static_cast<int>(piece % call.program.key().lanes), piece, piece_length);
+  }
+}
+
+void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
+                           std::int64_t piece_length) {
+  const int ranks = arena_.layout().ranks;
+  const std::uint64_t round = rounds_[lane]++;
+  const std::int64_t slot_bytes = piece_length * slot_element_size(call.program, call.dtype);
+  const auto reduction = kernels::make_reduction(call.dtype, call.op, ranks);
+  const auto address = [&](const Location& at) {
+    if (at.is_slot()) return arena_.slots(at.rank, lane, round) + at.slot * slot_bytes;
+    return at.buffer == Buffer::Input ? call.input : call.output;
+  };
+
+  for (const Step& step : call.program.program().steps[rank_]) {
+    if (step.kind == Step::Kind::Signal) {
+      for (const int peer : step.peers) {
+        arena_.signal(lane, rank_, peer, ++signals_[lane * ranks + peer]);
+      }
+    } else if (step.kind == Step::Kind::Wait) {
+      for (const int peer : step.peers) wait(lane, peer, ++waits_[lane * ranks + peer]);
+      if (hooks_.after_wait) hooks_.after_wait();
+    } else {
+      // Up to three sources, the tree is a chain, and the chain kernel can read partial results.
+      const auto sources = static_cast<int>(step.sources.size());
+      Transfer transfer(active_kernels(), call.dtype,
+                        {reduction, sources <= 3 ? Order::Chains : Order::Tree, sources});
+      for (const Location& at : step.sources) transfer.add_source(at.buffer, address(at));
+      for (const Location& at : step.destinations) transfer.add_destination(at.buffer, address(at));
+      const Chunk& chunk = call.chunks[step.chunk];
+      transfer.run(chunk, slice_of(chunk.count, piece_length, piece), /*stream=*/false);
+    }
+  }
+}
+
+void RankRunner::wait(int lane, int peer, std::uint64_t value) const {
+  constexpr std::chrono::milliseconds kCheckEvery{50};
+  if (arena_.wait(lane, peer, rank_, value, kCheckEvery)) return;
+  const auto start = std::chrono::steady_clock::now();
+  do {
+    hooks_.check(peer, std::chrono::steady_clock::now() - start);
+  } while (!arena_.wait(lane, peer, rank_, value, kCheckEvery));
+}
+
+}  // namespace ttnn_ccl::cpu

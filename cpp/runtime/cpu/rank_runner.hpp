@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "runtime/cpu/arena.hpp"
+#include "runtime/executor.hpp"
+
+namespace ttnn_ccl::cpu {
+
+/// One rank's share of a launch.
+struct RankCall {
+  const VerifiedProgram& program;
+  DType dtype;
+  ReduceType op;
+  std::span<const Chunk> chunks;
+  std::byte* input;
+  std::byte* output;
+};
+
+/// Runs the steps of one rank, while its peers run theirs over the same arena.
+class RankRunner {
+ public:
+  struct Hooks {
+    /// Called about every 50 ms during a wait for `peer`. Throws to give up.
+    std::function<void(int peer, std::chrono::steady_clock::duration waited)> check;
+    /// If set, called after every wait.
+    std::function<void()> after_wait{};
+  };
+
+  RankRunner(const Arena& arena, int rank, Hooks hooks);
+
+  /// The least Arena::Layout::set_bytes in which `program` moves `elements` of a chunk at a time.
+  static std::int64_t set_bytes_for(const VerifiedProgram& program, DType dtype,
+                                    std::int64_t elements);
+
+  void run(const RankCall& call);
+
+ private:
+  void run_round(const RankCall& call, int lane, std::int64_t piece, std::int64_t piece_length);
+  void wait(int lane, int peer, std::uint64_t value) const;
+
+  Arena arena_;
+  int rank_;
+  Hooks hooks_;
+  std::vector<std::uint64_t> rounds_;  // By lane.
+  // By lane and peer. Both ends count alike, since every signal is waited for.
+  std::vector<std::uint64_t> signals_;
+  std::vector<std::uint64_t> waits_;
+};
+
+}  // namespace ttnn_ccl::cpu

@@ -1,0 +1,22 @@
+#include "core/error.hpp"
+#include "runtime/cuda/cuda.hpp"
+
+namespace ttnn_ccl::cuda {
+
+std::string built_architectures() { return {}; }
+
+std::string why_unusable() {
+  return "ttnn_ccl was built without CUDA; put nvcc on the PATH and install it again";
+}
+
+std::vector<Gpu> gpus() { return {}; }
+
+std::shared_ptr<std::byte> allocate(int /*gpu*/, std::int64_t /*bytes*/) { fail(why_unusable()); }
+
+void copy(int /*gpu*/, void* /*to*/, const void* /*from*/, std::int64_t /*bytes*/) {
+  fail(why_unusable());
+}
+
+std::unique_ptr<Executor> make_tiled_executor(int /*gpu*/) { fail(why_unusable()); }
+
+}  // namespace ttnn_ccl::cuda

@@ -1,0 +1,35 @@
+// The CUDA backend, without CUDA's headers. A build without nvcc gets these from absent.cpp.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "runtime/executor.hpp"
+
+namespace ttnn_ccl::cuda {
+
+struct Gpu {
+  std::string name;
+  int compute_capability = 0;  ///< 90 for sm_90.
+  std::int64_t memory_bytes = 0;
+};
+
+/// The architectures that kernels were compiled for. Empty in a build without CUDA.
+std::string built_architectures();
+
+/// Why no mesh can be opened on a GPU. Empty if one can.
+std::string why_unusable();
+
+std::vector<Gpu> gpus();
+
+std::shared_ptr<std::byte> allocate(int gpu, std::int64_t bytes);
+
+/// Copies to or from `gpu` after the work on its default stream, and waits for the copy.
+void copy(int gpu, void* to, const void* from, std::int64_t bytes);
+
+std::unique_ptr<Executor> make_tiled_executor(int gpu);
+
+}  // namespace ttnn_ccl::cuda

@@ -1,0 +1,75 @@
+#include "core/error.hpp"
+#include "runtime/cuda/api.hpp"
+#include "runtime/cuda/cuda.hpp"
+#include "runtime/fork.hpp"
+
+namespace ttnn_ccl::cuda {
+
+void check(cudaError_t status, const char* doing) {
+  if (status == cudaSuccess) return;
+  cudaGetLastError();  // Or the next launch would report it again.
+  if (status == cudaErrorMemoryAllocation) {
+    fail<OutOfMemoryError>("out of memory on the GPU while ", doing);
+  }
+  fail<Error>("CUDA failed while ", doing, ": ", cudaGetErrorString(status),
+              is_forked_child() ? " (CUDA does not survive fork; use the spawn start method)" : "");
+}
+
+DeviceGuard::DeviceGuard(int gpu) {
+  check(cudaGetDevice(&previous_), "finding the current GPU");
+  changed_ = gpu != previous_;
+  if (changed_) check(cudaSetDevice(gpu), "selecting a GPU");
+}
+
+DeviceGuard::~DeviceGuard() {
+  if (changed_) cudaSetDevice(previous_);
+}
+
+std::string built_architectures() { return TTNN_CCL_CUDA_ARCHITECTURES; }
+
+std::string why_unusable() {
+  int count = 0;
+  const cudaError_t status = cudaGetDeviceCount(&count);
+  if (status == cudaSuccess) return {};
+  cudaGetLastError();
+  return concat("no GPU can be used (", cudaGetErrorString(status), ")");
+}
+
+std::vector<Gpu> gpus() {
+  int count = 0;
+  if (why_unusable().empty()) check(cudaGetDeviceCount(&count), "counting GPUs");
+  std::vector<Gpu> result;
+  for (int gpu = 0; gpu < count; ++gpu) {
+    cudaDeviceProp properties{};
+    check(cudaGetDeviceProperties(&properties, gpu), "describing a GPU");
+    result.push_back({properties.name, properties.major * 10 + properties.minor,
+                      static_cast<std::int64_t>(properties.totalGlobalMem)});
+  }
+  return result;
+}
+
+void require_usable(int gpu) {
+  if (const std::string reason = why_unusable(); !reason.empty()) fail("backend cuda: ", reason);
+  const std::vector<Gpu> all = gpus();
+  if (gpu < 0 || gpu >= std::ssize(all)) {
+    fail("backend cuda:", gpu, " does not exist; use cuda:0 to cuda:", all.size() - 1);
+  }
+  if (all[gpu].compute_capability < 75) {
+    fail("backend cuda:", gpu, " is sm_", all[gpu].compute_capability, "; use sm_75 or later");
+  }
+}
+
+std::shared_ptr<std::byte> allocate(int gpu, std::int64_t bytes) {
+  const DeviceGuard guard(gpu);
+  void* data = nullptr;
+  check(cudaMalloc(&data, bytes), concat("allocating ", bytes, " bytes").c_str());
+  return {static_cast<std::byte*>(data), [](std::byte* freed) { cudaFree(freed); }};
+}
+
+void copy(int gpu, void* to, const void* from, std::int64_t bytes) {
+  const DeviceGuard guard(gpu);
+  check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault), "copying a shard");
+  check(cudaStreamSynchronize(nullptr), "copying a shard");
+}
+
+}  // namespace ttnn_ccl::cuda

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "core/chunk.hpp"
+#include "core/mesh_shape.hpp"
+#include "program/verifier.hpp"
+
+namespace ttnn_ccl {
+
+enum class Execution : std::uint8_t {
+  /// A thread takes a tile of the data and does every device's part of it. Nothing waits.
+  Tiled,
+  /// Each device runs its own steps, with real signals and waits.
+  Concurrent,
+};
+
+/// A cudaStream_t. Null is the default stream.
+using Stream = void*;
+
+/// A program bound to one call's memory. Lists run by group, and then by rank or chunk.
+struct Launch {
+  std::shared_ptr<const VerifiedProgram> program;
+  Groups groups;
+  DType dtype = DType::Float32;
+  ReduceType op = ReduceType::Sum;
+  std::vector<std::byte*> inputs{};
+  std::vector<std::byte*> outputs{};
+  std::vector<Chunk> chunks{};
+  std::vector<Stream> streams{};  ///< For each entry of the mesh's list of GPUs.
+  std::int64_t traffic = 0;       ///< The bytes of all inputs and outputs.
+
+  int chunks_per_group() const { return static_cast<int>(program->flows().size()); }
+  std::span<const Chunk> chunks_of(int group) const {
+    const auto count = static_cast<std::size_t>(chunks_per_group());
+    return std::span(chunks).subspan(group * count, count);
+  }
+  std::byte* input(int group, int rank) const { return inputs[group * groups.size + rank]; }
+  std::byte* output(int group, int rank) const { return outputs[group * groups.size + rank]; }
+};
+
+/// Holds one device back, to test that the others do not run over it.
+struct Delay {
+  int device = -1;
+  std::chrono::microseconds length{0};
+};
+
+/// Runs launches for one mesh. Several threads may call it at once.
+class Executor {
+ public:
+  virtual ~Executor() = default;
+
+  virtual void run(const Launch& launch) = 0;
+
+  /// Waits until every launch has finished.
+  virtual void synchronize() {}
+
+  /// Has an effect only where devices run on their own.
+  virtual void set_delay(Delay /*delay*/) {}
+};
+
+}  // namespace ttnn_ccl

@@ -1,0 +1,8 @@
+// The public C++ API. What this header does not name is internal.
+#pragma once
+
+#include "core/error.hpp"
+#include "ops/collectives.hpp"
+#include "ops/host.hpp"
+#include "ops/mesh_device.hpp"
+#include "ops/tensor.hpp"

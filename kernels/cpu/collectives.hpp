@@ -1,0 +1,90 @@
+// Copying and reducing, a cache line at a time. Included once for each instruction set.
+#pragma once
+
+#include "kernels/common/orders.hpp"
+#include "kernels/cpu/vector.hpp"
+
+namespace ttnn_ccl::kernels::cpu {
+
+TTNN_INLINE std::byte* row_of(const Operand& operand, std::int64_t row) {
+  return operand.data + row * operand.row_stride;
+}
+
+TTNN_INLINE void hand_out(const Block& block, std::int64_t row, std::int64_t at, const Line& line) {
+  const Operand* const end = block.destinations + block.destination_count;
+  if (block.stream) {
+    for (const Operand* to = block.destinations; to != end; ++to) {
+      stream_line(row_of(*to, row) + at, line);
+    }
+  } else {
+    for (const Operand* to = block.destinations; to != end; ++to) {
+      store_pack(row_of(*to, row) + at, line);
+    }
+  }
+}
+
+static void copy(const Block& shared_block) {
+  const Block block = shared_block;  // Stores of bytes could alias the original's fields.
+  const std::int64_t whole_lines = block.row_bytes / kLineBytes * kLineBytes;
+  for (std::int64_t row = 0; row < block.rows; ++row) {
+    const std::byte* from = row_of(block.sources[0], row);
+    for (std::int64_t at = 0; at < whole_lines; at += kLineBytes) {
+      hand_out(block, row, at, load_pack<Line>(from + at));
+    }
+    for (int i = 0; whole_lines < block.row_bytes && i < block.destination_count; ++i) {
+      std::memmove(row_of(block.destinations[i], row) + whole_lines, from + whole_lines,
+                   block.row_bytes - whole_lines);
+    }
+  }
+  if (block.stream) finish_streaming();
+}
+
+template <class Format, ReduceType kOp, Order kOrder>
+static void reduce_lines_as(const Block block, const Recipe recipe) {
+  constexpr std::int64_t kWidening = sizeof(WideLine<Format>) / kLineBytes;
+  for (std::int64_t row = 0; row < block.rows; ++row) {
+    for (std::int64_t at = 0; at < block.row_bytes; at += kLineBytes) {
+      const auto fetch = [&](int first) TTNN_LAMBDA {
+        return [&, first](int i) TTNN_LAMBDA {
+          const std::byte* from = row_of(block.sources[first + i], row);
+          if constexpr (kOrder == Order::Chains && kIsNarrow<Format>) {
+            if ((recipe.partial_sources >> i & 1) != 0) {
+              return load_pack<WideLine<Format>>(from + at * kWidening);
+            }
+          }
+          return load_line<Format>(from + at);
+        };
+      };
+      WideLine<Format> value;
+      if constexpr (kOrder == Order::Tree) {
+        value = reduce_tree<kOp>(block.source_count, fetch);
+      } else {
+        value = reduce_chains<kOp>(block.source_count, recipe.rising, fetch);
+      }
+      if (!recipe.partial_result) {
+        hand_out(block, row, at, round_line<Format>(divide(value, recipe.reduction.divisor)));
+        continue;
+      }
+      for (int i = 0; i < block.destination_count; ++i) {
+        store_pack(row_of(block.destinations[i], row) + at * kWidening, value);
+      }
+    }
+  }
+}
+
+static void reduce_lines(const Block& block, const Recipe& recipe) {
+  visit_format(recipe.reduction.dtype, [&]<class Format>(Format) {
+    visit_operator<Format>(recipe.reduction.op, [&](auto op) {
+      constexpr ReduceType kOp = decltype(op)::value;
+      if constexpr (kOrderMatters<Format, kOp>) {
+        if (recipe.order == Order::Tree) {
+          return reduce_lines_as<Format, kOp, Order::Tree>(block, recipe);
+        }
+      }
+      reduce_lines_as<Format, kOp, Order::Chains>(block, recipe);
+    });
+  });
+  if (block.stream) finish_streaming();
+}
+
+}  // namespace ttnn_ccl::kernels::cpu

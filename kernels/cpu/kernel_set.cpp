@@ -1,0 +1,17 @@
+// The build compiles this file once for each instruction set. All but the one table must have
+// internal linkage; a test checks that.
+#include "kernels/cpu/collectives.hpp"
+
+namespace ttnn_ccl::kernels::cpu {
+
+static constexpr KernelSet named(const char* name) { return {name, copy, reduce_lines}; }
+
+#ifdef TTNN_CCL_ISA_AVX512
+constinit const KernelSet kAvx512Kernels = named("avx512");
+#elif defined(TTNN_CCL_ISA_AVX2)
+constinit const KernelSet kAvx2Kernels = named("avx2");
+#else
+constinit const KernelSet kBaselineKernels = named("baseline");
+#endif
+
+}  // namespace ttnn_ccl::kernels::cpu

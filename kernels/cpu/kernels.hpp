@@ -1,0 +1,53 @@
+// The CPU kernels' interface. There is one set of kernels for each instruction set.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/chunk.hpp"
+#include "kernels/common/operators.hpp"
+
+namespace ttnn_ccl::kernels::cpu {
+
+inline constexpr std::int64_t kLineBytes = 64;
+
+struct Operand {
+  std::byte* data;
+  std::int64_t row_stride;  ///< In bytes.
+};
+
+/// A rectangle of elements, at the same position in every source and destination.
+struct Block {
+  const Operand* sources;
+  const Operand* destinations;
+  int source_count;
+  int destination_count;
+  std::int64_t rows;
+  std::int64_t row_bytes;  ///< In the tensor's own type.
+  /// Write past the cache. Every destination row must then start on a cache line.
+  bool stream;
+};
+
+struct Recipe {
+  Reduction reduction;
+  Order order = Order::Tree;
+  int rising = 0;                ///< For Order::Chains.
+  unsigned partial_sources = 0;  ///< Bit i: source i has the accumulator's type. Chains only.
+  bool partial_result = false;   ///< The destinations have the accumulator's type.
+};
+
+struct KernelSet {
+  const char* name;
+  /// Copies the one source to every destination.
+  void (*copy)(const Block&);
+  /// `row_bytes` must be a multiple of kLineBytes. A destination may be one of the sources.
+  void (*reduce_lines)(const Block&, const Recipe&);
+};
+
+extern const KernelSet kBaselineKernels;
+#ifdef __x86_64__
+extern const KernelSet kAvx2Kernels;
+extern const KernelSet kAvx512Kernels;
+#endif
+
+}  // namespace ttnn_ccl::kernels::cpu

@@ -1,0 +1,166 @@
+// Cache lines as the vectors of whichever instruction set the including file is compiled for.
+#pragma once
+
+#include <cstddef>
+#include <type_traits>
+#include <utility>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+#include "kernels/common/formats.hpp"
+#include "kernels/cpu/kernels.hpp"
+
+namespace ttnn_ccl::kernels {
+
+template <class T, int kLanes>
+struct VectorOf {
+  typedef T Type __attribute__((vector_size(sizeof(T) * kLanes)));  // NOLINT(modernize-use-using)
+};
+template <class T, int kLanes>
+using Vector = typename VectorOf<T, kLanes>::Type;
+
+template <class V>
+  requires requires(V vector) { vector[0]; }
+struct Lanes<V> {
+  using Element = std::remove_cvref_t<decltype(std::declval<V>()[0])>;
+  template <class T>
+  using Like = Vector<T, sizeof(V) / sizeof(Element)>;
+};
+
+namespace cpu {
+
+#ifdef __AVX512F__
+constexpr int kVectorBytes = 64;
+#elif defined(__AVX2__)
+constexpr int kVectorBytes = 32;
+#else
+constexpr int kVectorBytes = 16;
+#endif
+
+template <class T>
+using Native = Vector<T, kVectorBytes / sizeof(T)>;
+
+/// One cache line of stored elements, as bytes and as the values that arithmetic uses.
+using Line = Pack<Native<long long>, kLineBytes / kVectorBytes>;
+template <class Format>
+using WideLine =
+    Pack<Native<typename Format::Wide>, kLineBytes / sizeof(typename Format::Stored) *
+                                            sizeof(typename Format::Wide) / kVectorBytes>;
+
+template <class V>
+TTNN_INLINE V load_vector(const std::byte* from) {
+  V vector;
+  std::memcpy(&vector, from, sizeof vector);
+  return vector;
+}
+
+// A vector at a time: GCC splits a wider memcpy into 16-byte moves through the stack.
+template <class P>
+TTNN_INLINE P load_pack(const std::byte* from) {
+  P pack;
+  TTNN_UNROLL
+  for (auto& vector : pack.at) {
+    std::memcpy(&vector, from, sizeof vector);
+    from += sizeof vector;
+  }
+  return pack;
+}
+
+template <class P>
+TTNN_INLINE void store_pack(std::byte* to, const P& pack) {
+  TTNN_UNROLL
+  for (const auto vector : pack.at) {
+    std::memcpy(to, &vector, sizeof vector);
+    to += sizeof vector;
+  }
+}
+
+TTNN_INLINE void stream_line(std::byte* to, const Line& line) {
+#ifdef __AVX512F__
+  _mm512_stream_si512(reinterpret_cast<__m512i*>(to), line.at[0]);
+#elif defined(__AVX2__)
+  for (int i = 0; i < 2; ++i) _mm256_stream_si256(reinterpret_cast<__m256i*>(to) + i, line.at[i]);
+#elif defined(__x86_64__)
+  for (int i = 0; i < 4; ++i) _mm_stream_si128(reinterpret_cast<__m128i*>(to) + i, line.at[i]);
+#else
+  store_pack(to, line);
+#endif
+}
+
+/// Orders streamed stores before whatever tells another thread of them.
+TTNN_INLINE void finish_streaming() {
+#ifdef __x86_64__
+  _mm_sfence();
+#endif
+}
+
+/// One vector of floats from as many narrow ones. The intrinsics are the same conversions as the
+/// last line, in one instruction where GCC would use several.
+template <class Format>
+TTNN_INLINE Native<float> widen(const std::byte* from) {
+  using Codes = Native<std::uint32_t>;
+  const auto stored = load_vector<Like<typename Format::Stored, Codes>>(from);
+  [[maybe_unused]] constexpr bool kIsHalf = std::is_same_v<Format, Float16>;
+#ifdef __AVX512F__
+  if constexpr (kIsHalf) return _mm512_maskz_cvtph_ps(0xFFFF, bits_as<__m256i>(stored));
+  if constexpr (sizeof stored == 32) {
+    return Format::decode(
+        bits_as<Codes>(_mm512_maskz_cvtepu16_epi32(0xFFFF, bits_as<__m256i>(stored))));
+  }
+#elif defined(__AVX2__)
+  if constexpr (kIsHalf) return _mm256_cvtph_ps(bits_as<__m128i>(stored));
+  if constexpr (sizeof stored == 16) {
+    return Format::decode(bits_as<Codes>(_mm256_cvtepu16_epi32(bits_as<__m128i>(stored))));
+  }
+#endif
+  return Format::decode(__builtin_convertvector(stored, Codes));
+}
+
+template <class Format>
+TTNN_INLINE auto narrow(Native<float> values) {
+  using Stored = Like<typename Format::Stored, Native<float>>;
+  [[maybe_unused]] constexpr bool kIsHalf = std::is_same_v<Format, Float16>;
+#ifdef __AVX512F__
+  if constexpr (kIsHalf) return bits_as<Stored>(_mm512_maskz_cvtps_ph(0xFFFF, values, 0));
+#elif defined(__AVX2__)
+  if constexpr (kIsHalf) return bits_as<Stored>(_mm256_cvtps_ph(values, 0));
+#endif
+  return __builtin_convertvector(Format::encode(values), Stored);
+}
+
+template <class Format>
+TTNN_INLINE WideLine<Format> load_line(const std::byte* from) {
+  if constexpr (kIsNarrow<Format>) {
+    WideLine<Format> line;
+    TTNN_UNROLL
+    for (auto& vector : line.at) {
+      vector = widen<Format>(from);
+      from += kVectorBytes / sizeof(float) * sizeof(typename Format::Stored);
+    }
+    return line;
+  } else {
+    return load_pack<WideLine<Format>>(from);
+  }
+}
+
+template <class Format>
+TTNN_INLINE Line round_line(const WideLine<Format>& line) {
+  alignas(kLineBytes) std::byte bytes[kLineBytes];
+  if constexpr (kIsNarrow<Format>) {
+    std::byte* to = bytes;
+    TTNN_UNROLL
+    for (const auto vector : line.at) {
+      const auto stored = narrow<Format>(vector);
+      std::memcpy(to, &stored, sizeof stored);
+      to += sizeof stored;
+    }
+  } else {
+    store_pack(bytes, line);
+  }
+  return load_pack<Line>(bytes);
+}
+
+}  // namespace cpu
+}  // namespace ttnn_ccl::kernels

@@ -1,0 +1,107 @@
+// A block takes one tile of one task. A thread loads its pack of every source, reduces in
+// registers, and stores to every receiver, so each byte crosses the memory bus once.
+#include <algorithm>
+
+#include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/tiled.hpp"
+
+namespace ttnn_ccl::kernels::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kTileBytes = kThreads * kPackBytes;
+
+struct Copy {};
+
+/// A task with the shards of its group.
+struct Work {
+  const TiledTask& task;
+  std::byte* const* inputs;
+  std::byte* const* outputs;
+  int group_size;
+  Reduction reduction;
+};
+
+/// Does `bytes` of the task at byte `at`.
+template <class Format>
+__device__ __forceinline__ void transfer(const Work& work, std::int64_t at, int bytes) {
+  const Flow flow = work.task.flow;
+  const std::int64_t from = locate(work.task.bytes.input, at);
+  const auto load = [&](int i) {
+    return load_raw(work.inputs[flow.source_rank(i, work.group_size)] + from, bytes);
+  };
+  Raw result;
+  if constexpr (std::is_same_v<Format, Copy>) {
+    result = load(0);
+  } else {
+    result = reduce_sources<Format>(work.reduction, flow, load);
+  }
+  const std::int64_t to = locate(work.task.bytes.output, at);
+  for (int i = 0; i < flow.receivers; ++i) {
+    store_raw(work.outputs[flow.first_receiver + i] + to, result, bytes);
+  }
+}
+
+/// Any tile at any alignment. Out of line, so that it is compiled once for both capacities.
+template <class Format>
+__device__ __noinline__ void transfer_tile(const Work work, std::int64_t begin, int tile_bytes,
+                                           int bytes) {
+#pragma unroll 1
+  for (int at = threadIdx.x * bytes; at < tile_bytes; at += kThreads * bytes) {
+    transfer<Format>(work, begin + at, bytes);
+  }
+}
+
+/// The cases that are worth a second copy of the code, in which all accesses are whole packs.
+template <class Format, int kCapacity>
+constexpr bool kHasFastPath = std::is_same_v<Format, Copy> ||
+                              (kCapacity == kSmallMesh && (std::is_same_v<Format, BFloat16> ||
+                                                           std::is_same_v<Format, Float16> ||
+                                                           std::is_same_v<Format, Plain<float>>));
+
+template <class Format, int kCapacity>
+__global__ void __launch_bounds__(kThreads)
+    run_flows(const __grid_constant__ TiledCall<kCapacity> call) {
+  // Neighbouring blocks take the same tile of different chunks, which share pages of memory.
+  const TiledTask& task = call.tasks[blockIdx.x % call.task_count];
+  const std::int64_t begin = std::int64_t{blockIdx.x / call.task_count} * kTileBytes;
+  const std::int64_t left = task.bytes.count - begin;
+  if (left <= 0) return;
+  const int tile_bytes = left < kTileBytes ? static_cast<int>(left) : kTileBytes;
+  // The last tile of a chunk may need narrower accesses than the others.
+  const int bytes = min(task.access_bytes, tile_bytes & -tile_bytes);
+  const Work work{task, call.inputs + task.first_device, call.outputs + task.first_device,
+                  call.group_size, call.reduction};
+
+  if constexpr (kHasFastPath<Format, kCapacity>) {
+    if (bytes == kPackBytes) {
+      const int at = threadIdx.x * kPackBytes;
+      if (at < tile_bytes) transfer<Format>(work, begin + at, kPackBytes);
+      return;
+    }
+  }
+  transfer_tile<Format>(work, begin, tile_bytes, bytes);
+}
+
+}  // namespace
+
+template <int kCapacity>
+cudaError_t launch(const TiledCall<kCapacity>& call, cudaStream_t stream) {
+  if (call.task_count == 0) return cudaSuccess;
+  std::int64_t longest = 0;
+  for (int i = 0; i < call.task_count; ++i) longest = std::max(longest, call.tasks[i].bytes.count);
+  const std::int64_t blocks = (longest + kTileBytes - 1) / kTileBytes * call.task_count;
+  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
+
+  const auto kernel_for = []<class Format>(Format) { return run_flows<Format, kCapacity>; };
+  const auto kernel = call.tasks[0].flow.sources == 1
+                          ? kernel_for(Copy{})
+                          : visit_format(call.reduction.dtype, kernel_for);
+  kernel<<<static_cast<unsigned>(blocks), kThreads, 0, stream>>>(call);
+  return cudaGetLastError();
+}
+
+template cudaError_t launch(const TiledCall<kSmallMesh>&, cudaStream_t);
+template cudaError_t launch(const TiledCall<kLargeMesh>&, cudaStream_t);
+
+}  // namespace ttnn_ccl::kernels::cuda
