@@ -1,0 +1,75 @@
+// The extension is private to the package. Enums cross as the integers of ttnn_ccl/_enums.py.
+#include <pybind11/stl.h>
+
+#include "bindings/bindings.hpp"
+#include "bindings/torch.hpp"
+#include "runtime/cpu/isa.hpp"
+#include "runtime/cpu/memory.hpp"
+#include "runtime/cuda/cuda.hpp"
+
+namespace ttnn_ccl::bindings {
+
+std::int64_t to_integer(std::string_view op, const char* name, py::handle value) {
+  if (PyIndex_Check(value.ptr()) == 0 || PyBool_Check(value.ptr()) != 0) {
+    fail<ArgumentTypeError>(op, ": ", name, " is ", std::string(py::repr(value)),
+                            "; it must be an integer");
+  }
+  const Py_ssize_t integer = PyNumber_AsSsize_t(value.ptr(), nullptr);  // Clamps a huge one.
+  if (integer == -1 && PyErr_Occurred() != nullptr) throw py::error_already_set();
+  return integer;
+}
+
+std::optional<std::int64_t> to_optional_integer(std::string_view op, const char* name,
+                                                py::handle value) {
+  return value.is_none() ? std::nullopt : std::optional(to_integer(op, name, value));
+}
+
+namespace {
+
+void translate_errors(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
+  const auto raise = [](const char* kind, const Error& error) {
+    py::set_error(py::module_::import("ttnn_ccl._errors").attr(kind), error.what());
+  };
+  try {
+    if (thrown) std::rethrow_exception(thrown);
+  } catch (const ArgumentTypeError& error) {
+    raise("ArgumentTypeError", error);
+  } catch (const ArgumentError& error) {
+    raise("ArgumentError", error);
+  } catch (const OutOfMemoryError& error) {
+    raise("OutOfMemoryError", error);
+  } catch (const CommunicationError& error) {
+    raise("CommunicationError", error);
+  } catch (const Error& error) {
+    raise("Error", error);
+  }
+}
+
+void bind_machine(py::module_& module) {
+  module.def("available_isas", &cpu::available_isas);
+  module.def("active_isa", [] { return cpu::active_kernels().name; });
+  module.def("select_isa", &cpu::select_isa);
+  module.def("cached_bytes", &cpu::cached_bytes);
+  module.def("release_cached_memory", &cpu::release_cached_memory);
+  module.def("cuda_architectures", &cuda::built_architectures);
+  module.def("why_cuda_is_unusable", &cuda::why_unusable);
+  module.def("gpus", [] {
+    py::list gpus;
+    for (const cuda::Gpu& gpu : cuda::gpus()) {
+      gpus.append(py::make_tuple(gpu.name, gpu.compute_capability, gpu.memory_bytes));
+    }
+    return gpus;
+  });
+}
+
+}  // namespace
+}  // namespace ttnn_ccl::bindings
+
+PYBIND11_MODULE(_core, module) {
+  using namespace ttnn_ccl::bindings;  // NOLINT(google-build-using-namespace)
+  py::register_local_exception_translator(translate_errors);
+  bind_machine(module);
+  bind_mesh(module);
+  bind_collectives(module);
+  bind_programs(module);
+}

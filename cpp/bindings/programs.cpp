@@ -1,0 +1,58 @@
+// Programs as plain Python data, for `ttnn-ccl show`.
+#include <pybind11/stl.h>
+
+#include "bindings/bindings.hpp"
+#include "bindings/torch.hpp"
+#include "ops/collectives.hpp"
+#include "program/printer.hpp"
+
+namespace ttnn_ccl::bindings {
+namespace {
+
+/// The verified program that a call on one group would run, for a full tensor of `count` elements.
+py::dict describe(int collective, int topology, int strategy, std::int64_t group_size,
+                  std::int64_t count, std::int64_t element_bytes) {
+  ProgramKey key{.collective = static_cast<Collective>(collective),
+                 .algorithm = algorithm_for(static_cast<Topology>(topology)),
+                 .size = MeshShape{group_size}.size()};
+  std::int64_t chunk_length = ceil_div(count, key.size);
+  if (key.collective == Collective::AllReduce) {
+    key.algorithm = all_reduce_algorithm(static_cast<Topology>(topology),
+                                         static_cast<AllReduceStrategy>(strategy), key.size,
+                                         count * element_bytes);
+    chunk_length = all_reduce_chunk_length(count, chunk_count(key));
+  }
+  const VerifiedProgram verified(build_program(key));
+
+  std::vector<std::vector<std::string>> steps;
+  for (const auto& own_steps : verified.program().steps) {
+    steps.emplace_back();
+    for (const Step& step : own_steps) steps.back().push_back(concat(step));
+  }
+  const auto elements = [&](const std::vector<int>& chunks) {
+    std::int64_t total = 0;
+    for (const int chunk : chunks) total += slice_of(count, chunk_length, chunk).size();
+    return total;
+  };
+  using py::literals::operator""_a;
+  py::list links;
+  for (const LinkTraffic& link : link_traffic(verified.program())) {
+    links.append(py::dict("sender"_a = link.from, "receiver"_a = link.to,
+                          "signals"_a = link.signals,
+                          "transfers"_a = link.staged_chunks.size() + link.partial_chunks.size(),
+                          "elements"_a = elements(link.staged_chunks),
+                          "partial_elements"_a = elements(link.partial_chunks)));
+  }
+  return py::dict("title"_a = concat(key), "slots"_a = verified.program().slots, "steps"_a = steps,
+                  "links"_a = links);
+}
+
+}  // namespace
+
+void bind_programs(py::module_& module) {
+  module.attr("MAX_DEVICES") = kMaxDevices;
+  module.attr("MAX_LINKS") = kMaxLinks;
+  module.def("describe_program", &describe);
+}
+
+}  // namespace ttnn_ccl::bindings

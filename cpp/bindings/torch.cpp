@@ -1,0 +1,192 @@
+#include "bindings/torch.hpp"
+
+#include <pybind11/gil_safe_call_once.h>
+
+#include <array>
+#include <bit>
+#include <utility>
+
+namespace ttnn_ccl::bindings::torch {
+namespace {
+
+using dlpack::TypeCode;
+
+struct KnownType {
+  DType core;
+  TypeCode code;
+};
+
+constexpr auto kKnownTypes = std::to_array<KnownType>({
+    {DType::Float32, TypeCode::Float},
+    {DType::BFloat16, TypeCode::BFloat},
+    {DType::Float16, TypeCode::Float},
+    {DType::Float64, TypeCode::Float},
+    {DType::Float8E4M3, TypeCode::Float8E4M3},
+    {DType::Int8, TypeCode::Int},
+    {DType::Int16, TypeCode::Int},
+    {DType::Int32, TypeCode::Int},
+    {DType::Int64, TypeCode::Int},
+    {DType::UInt8, TypeCode::UInt},
+    {DType::UInt16, TypeCode::UInt},
+    {DType::UInt32, TypeCode::UInt},
+    {DType::UInt64, TypeCode::UInt},
+    {DType::Bool, TypeCode::Bool},
+});
+
+dlpack::DataType to_dlpack(const KnownType& type) {
+  return {type.code, static_cast<std::uint8_t>(8 * element_size(type.core)), 1};
+}
+
+py::object checked(PyObject* result) {
+  if (result == nullptr) throw py::error_already_set();
+  return py::reinterpret_steal<py::object>(result);
+}
+
+/// Looked up once, as a small call has only microseconds to spend.
+struct Library {
+  py::module_ module = py::module_::import("torch");
+  py::object tensor_type = module.attr("Tensor");
+  py::object empty_strided = module.attr("empty_strided");
+  py::object dtype = checked(PyUnicode_InternFromString("dtype"));
+  py::object is_neg = checked(PyUnicode_InternFromString("is_neg"));
+  py::tuple allocation_keywords =
+      py::make_tuple(dtype, checked(PyUnicode_InternFromString("device")));
+  const dlpack::Exchange* exchange =
+      py::capsule(tensor_type.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack::Exchange>();
+};
+
+const Library& library() {
+  PYBIND11_CONSTINIT static py::gil_safe_call_once_and_store<Library> storage;
+  return storage
+      .call_once_and_store_result([] {
+        Library loaded;
+        if (loaded.exchange->version.major != dlpack::kMajorVersion) {
+          fail<Error>("torch has DLPack ", loaded.exchange->version.major, "; ttnn_ccl needs ",
+                      dlpack::kMajorVersion);
+        }
+        return loaded;
+      })
+      .get_stored();
+}
+
+py::tuple to_tuple(const Shape& values) {
+  py::tuple tuple(values.size());
+  for (std::size_t i = 0; i < values.size(); ++i) tuple[i] = values[i];
+  return tuple;
+}
+
+std::string first_line(const py::error_already_set& error) {
+  const std::string text = py::str(error.value());
+  return text.substr(0, text.find('\n'));
+}
+
+/// Runs `allocate`, whose RuntimeError can only mean that memory ran out.
+template <class Allocate>
+py::object allocating(const Allocate& allocate) {
+  try {
+    return allocate();
+  } catch (const py::error_already_set& error) {
+    if (!error.matches(PyExc_RuntimeError)) throw;
+    fail<OutOfMemoryError>("out of memory: ", first_line(error));
+  }
+}
+
+}  // namespace
+
+ElementType element_type(py::handle tensor, const dlpack::View& view) {
+  const auto bytes = static_cast<unsigned>(view.dtype.bits * view.dtype.lanes / 8);
+  auto core = static_cast<DType>(static_cast<int>(DType::Bytes1) + std::countr_zero(bytes));
+  for (const KnownType& known : kKnownTypes) {
+    if (known.code == view.dtype.code && to_dlpack(known) == view.dtype) core = known.core;
+  }
+  return {core, view.dtype, tensor.attr(library().dtype)};
+}
+
+ElementType element_type(DType dtype) {
+  const auto* known = std::ranges::find(kKnownTypes, dtype, &KnownType::core);
+  return {dtype, to_dlpack(*known), library().module.attr(concat(dtype).c_str())};
+}
+
+bool is_tensor(py::handle object) {
+  return PyObject_TypeCheck(object.ptr(),
+                            reinterpret_cast<PyTypeObject*>(library().tensor_type.ptr())) != 0;
+}
+
+dlpack::View view_of(std::string_view op, py::handle tensor) {
+  if (!is_tensor(tensor)) {
+    fail<ArgumentTypeError>(op, ": a list mixes torch tensors with ",
+                            Py_TYPE(tensor.ptr())->tp_name, "; all items must be of one kind");
+  }
+  dlpack::View view{};
+  if (library().exchange->view_of(tensor.ptr(), &view) != 0) {
+    fail(op, ": a tensor is not plain CPU or CUDA memory (", first_line(py::error_already_set()),
+         "); give dense tensors");
+  }
+  if (view.data == nullptr && volume({view.shape, static_cast<std::size_t>(view.rank)}) > 0) {
+    fail(op, ": a ", Py_TYPE(tensor.ptr())->tp_name, " has no memory; give tensors that hold data");
+  }
+  return view;
+}
+
+bool is_dense(py::handle tensor, const dlpack::View& view, int first_dim) {
+  // torch may hold a negation or a conjugation back, as a flag on the tensor.
+  if (checked(PyObject_CallMethodNoArgs(tensor.ptr(), library().is_neg.ptr())).ptr() == Py_True ||
+      (view.dtype.code == TypeCode::Complex && tensor.attr("is_conj")().cast<bool>())) {
+    return false;
+  }
+  std::int64_t expected = 1;
+  bool dense = true;
+  for (int dim = view.rank - 1; dim >= first_dim; --dim) {
+    dense = dense && (view.shape[dim] == 1 || view.strides[dim] == expected);
+    expected *= view.shape[dim];
+  }
+  return dense || expected == 0;
+}
+
+py::object dense_copy(py::handle tensor) {
+  const py::object row_major = library().module.attr("contiguous_format");
+  return allocating(
+      [&] { return tensor.attr("detach")().attr("clone")(py::arg("memory_format") = row_major); });
+}
+
+py::object wrap(std::byte* data, std::shared_ptr<void> owner, const ElementType& type, Shape shape,
+                Shape strides) {
+  struct Export {
+    std::shared_ptr<void> owner;
+    Shape shape;
+    Shape strides;
+    dlpack::Managed managed{};
+  };
+  auto* exported = new Export{std::move(owner), std::move(shape), std::move(strides)};
+  exported->managed = {
+      .version = {dlpack::kMajorVersion, 0},
+      .context = exported,
+      .release = [](dlpack::Managed* managed) { delete static_cast<Export*>(managed->context); },
+      .flags = 0,
+      .view = {data, dlpack::DeviceType::Cpu, 0, static_cast<std::int32_t>(exported->shape.size()),
+               type.dlpack, exported->shape.data(), exported->strides.data(), 0}};
+  void* object = nullptr;
+  library().exchange->object_from(&exported->managed, &object);
+  return checked(static_cast<PyObject*>(object));
+}
+
+py::object allocate_on(int gpu, const ElementType& type, const Shape& shape, const Shape& strides) {
+  const py::tuple sizes = to_tuple(shape);
+  const py::tuple steps = to_tuple(strides);
+  const py::int_ device(gpu);
+  const std::array arguments{sizes.ptr(), steps.ptr(), type.object.ptr(), device.ptr()};
+  return allocating([&] {
+    return checked(PyObject_Vectorcall(library().empty_strided.ptr(), arguments.data(), 2,
+                                       library().allocation_keywords.ptr()));
+  });
+}
+
+Stream current_stream(int gpu) {
+  Stream stream = nullptr;
+  if (library().exchange->current_stream(dlpack::DeviceType::Cuda, gpu, &stream) != 0) {
+    throw py::error_already_set();
+  }
+  return stream;
+}
+
+}  // namespace ttnn_ccl::bindings::torch

@@ -1,0 +1,55 @@
+// What the bindings need of torch, reached without linking it, so one build serves every version.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "bindings/dlpack.hpp"
+#include "core/error.hpp"
+#include "core/shape.hpp"
+#include "runtime/executor.hpp"
+
+namespace ttnn_ccl::bindings {
+
+namespace py = pybind11;
+
+/// An argument of the wrong Python type.
+struct ArgumentTypeError : ArgumentError {
+  using ArgumentError::ArgumentError;
+};
+
+namespace torch {
+
+/// An element type, as each of the three parties names it.
+struct ElementType {
+  DType core;
+  dlpack::DataType dlpack;
+  py::object object;
+};
+
+ElementType element_type(py::handle tensor, const dlpack::View& view);
+ElementType element_type(DType dtype);
+
+bool is_tensor(py::handle object);
+
+/// Valid until the tensor is changed or freed.
+dlpack::View view_of(std::string_view op, py::handle tensor);
+
+/// Whether the memory of dims `first_dim` and up holds the values in row-major order.
+bool is_dense(py::handle tensor, const dlpack::View& view, int first_dim);
+py::object dense_copy(py::handle tensor);
+
+/// A CPU tensor over memory that `owner` keeps alive.
+py::object wrap(std::byte* data, std::shared_ptr<void> owner, const ElementType& type, Shape shape,
+                Shape strides);
+
+/// A new tensor from torch's CUDA allocator, which knows of streams and of graph capture.
+py::object allocate_on(int gpu, const ElementType& type, const Shape& shape, const Shape& strides);
+
+Stream current_stream(int gpu);
+
+}  // namespace torch
+}  // namespace ttnn_ccl::bindings

@@ -1,0 +1,174 @@
+#include "bindings/torch_host.hpp"
+
+#include <algorithm>
+
+namespace ttnn_ccl::bindings {
+namespace {
+
+std::byte* data_of(const dlpack::View& view) {
+  return static_cast<std::byte*>(view.data) + view.byte_offset;
+}
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size());
+  std::int64_t stride = 1;
+  for (auto dim = std::ssize(shape) - 1; dim >= 0; --dim) {
+    strides[dim] = stride;
+    stride *= std::max<std::int64_t>(shape[dim], 1);
+  }
+  return strides;
+}
+
+Shape prepend(std::int64_t first, const Shape& rest) {
+  Shape all(rest.size() + 1, first);
+  std::ranges::copy(rest, all.begin() + 1);
+  return all;
+}
+
+std::string text_of(py::handle object) { return py::str(object); }
+
+}  // namespace
+
+dlpack::View TorchHost::dense_view(py::handle tensor, int device, int first_dim, bool is_output) {
+  const dlpack::View view = torch::view_of(op_, tensor);
+  const char* owner = is_output ? "output_tensor's shard " : "shard ";
+  const auto gpu = mesh_->gpu_of(device);
+  const bool on_gpu = view.device_type == dlpack::DeviceType::Cuda;
+  const bool on_cpu = view.device_type == dlpack::DeviceType::Cpu ||
+                      view.device_type == dlpack::DeviceType::PinnedHost;
+  if (gpu ? !on_gpu || view.device_index != *gpu : !on_cpu) {
+    fail(op_, ": ", owner, device, " is on ", text_of(tensor.attr("device")), "; it must be on ",
+         gpu ? concat("cuda:", *gpu) : "cpu");
+  }
+  if (!type_) type_ = torch::element_type(tensor, view);
+  if (view.dtype != type_->dlpack) {
+    fail(op_, ": ", owner, device, " has dtype ", text_of(tensor.attr("dtype")),
+         "; it must have the input's, ", text_of(type_->object));
+  }
+  for (int dim = 0; is_output && dim < view.rank; ++dim) {
+    if (view.shape[dim] > 1 && view.strides[dim] == 0 && view.data != nullptr) {
+      fail(op_, ": ", owner, device, " is an expanded view; give each element memory of its own");
+    }
+  }
+  if (torch::is_dense(tensor, view, first_dim)) return view;
+
+  const py::handle copy = copies_.emplace_back(torch::dense_copy(tensor));
+  if (is_output) write_backs_.emplace_back(tensor, copy);
+  return torch::view_of(op_, copy);
+}
+
+Tensor TorchHost::borrow(py::handle shards, bool is_output) {
+  const int devices = mesh_->size();
+  std::vector<std::byte*> addresses(devices);
+  const auto check_count = [&](std::int64_t count) {
+    if (count == devices) return;
+    fail(op_, ": ", is_output ? "output_tensor" : "the input", " has ", count,
+         " shards; give one for each of the ", devices, " devices");
+  };
+  const auto borrowed = [&](ShardShapes shapes) {
+    return Tensor::borrow(mesh_, type_.value().core, std::move(shapes), std::move(addresses));
+  };
+
+  if (torch::is_tensor(shards)) {
+    const dlpack::View stack = dense_view(shards, 0, 1, is_output);
+    check_count(stack.rank > 0 ? stack.shape[0] : 0);
+    const std::int64_t pitch = stack.strides[0] * element_size(type_.value().core);
+    for (int device = 0; stack.data != nullptr && device < devices; ++device) {
+      addresses[device] = data_of(stack) + device * pitch;
+    }
+    return borrowed(Shape(stack.shape + 1, stack.shape + stack.rank));
+  }
+
+  const auto items = shards.cast<py::tuple>();
+  check_count(static_cast<std::int64_t>(items.size()));
+  std::vector<Shape> shapes;
+  shapes.reserve(devices);
+  for (int device = 0; device < devices; ++device) {
+    const dlpack::View view =
+        dense_view(PyTuple_GET_ITEM(items.ptr(), device), device, 0, is_output);
+    addresses[device] = data_of(view);
+    shapes.emplace_back(view.shape, view.shape + view.rank);
+  }
+  return borrowed(ShardShapes(std::move(shapes)));
+}
+
+Tensor TorchHost::input(py::handle shards) {
+  type_.reset();
+  return borrow(shards, false);
+}
+
+Tensor TorchHost::output(py::handle shards) {
+  return results_.emplace_back(borrow(shards, true), py::reinterpret_borrow<py::object>(shards))
+      .first;
+}
+
+py::object TorchHost::finish(const Tensor& result) {
+  for (const auto& [target, copy] : std::exchange(write_backs_, {})) {
+    target.attr("detach")().attr("copy_")(copy);
+  }
+  return std::ranges::find(results_, result, &std::pair<Tensor, py::object>::first)->second;
+}
+
+Tensor TorchHost::allocate(std::shared_ptr<MeshDevice> /*mesh*/, DType dtype, ShardShapes shapes) {
+  const auto type = type_ && type_->core == dtype ? *type_ : torch::element_type(dtype);
+  return mesh_->gpus().empty() ? allocate_on_cpu(type, std::move(shapes))
+                               : allocate_on_gpu(type, std::move(shapes));
+}
+
+Tensor TorchHost::allocate_on_cpu(const torch::ElementType& type, ShardShapes shapes) {
+  Tensor tensor = Tensor::empty(mesh_, type.core, std::move(shapes));
+  const auto owner = tensor.pin(op_);
+  const int devices = mesh_->size();
+  if (stack_results_ && tensor.shapes().is_uniform()) {
+    const std::int64_t pitch = devices > 1 ? tensor.data(1) - tensor.data(0) : tensor.bytes(0);
+    results_.emplace_back(
+        tensor, torch::wrap(tensor.data(0), owner, type, prepend(devices, tensor.shape()),
+                            prepend(std::max<std::int64_t>(pitch / element_size(type.core), 1),
+                                    dense_strides(tensor.shape()))));
+    return tensor;
+  }
+  py::tuple shards(devices);
+  for (int device = 0; device < devices; ++device) {
+    const Shape& shape = tensor.shape(device);
+    shards[device] = torch::wrap(tensor.data(device), owner, type, shape, dense_strides(shape));
+  }
+  results_.emplace_back(tensor, std::move(shards));
+  return tensor;
+}
+
+Tensor TorchHost::allocate_on_gpu(const torch::ElementType& type, ShardShapes shapes) {
+  const int devices = mesh_->size();
+  py::object shards;
+  std::vector<std::byte*> addresses(devices);
+  if (shapes.is_uniform() && mesh_->gpus().size() == 1) {
+    constexpr std::int64_t kAlignment = 16;  // What the kernels' widest accesses need.
+    const std::int64_t pitch = round_up(byte_size(shapes[0], type.core), kAlignment);
+    shards = torch::allocate_on(mesh_->gpus().front(), type, prepend(devices, shapes[0]),
+                                prepend(std::max<std::int64_t>(pitch / element_size(type.core), 1),
+                                        dense_strides(shapes[0])));
+    std::byte* first = data_of(torch::view_of(op_, shards));
+    for (int device = 0; device < devices; ++device) addresses[device] = first + device * pitch;
+    if (!stack_results_) shards = shards.attr("unbind")();
+  } else {
+    py::tuple separate(devices);
+    for (int device = 0; device < devices; ++device) {
+      const Shape& shape = shapes[device];
+      const py::object shard =
+          torch::allocate_on(mesh_->gpu_of(device).value(), type, shape, dense_strides(shape));
+      addresses[device] = data_of(torch::view_of(op_, shard));
+      separate[device] = shard;
+    }
+    shards = std::move(separate);
+  }
+  return results_
+      .emplace_back(Tensor::borrow(mesh_, type.core, std::move(shapes), std::move(addresses)),
+                    std::move(shards))
+      .first;
+}
+
+void TorchHost::run_blocking(const std::function<void()>& work) {
+  const py::gil_scoped_release released;
+  work();
+}
+
+}  // namespace ttnn_ccl::bindings

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "bindings/torch.hpp"
+#include "ops/host.hpp"
+
+namespace ttnn_ccl::bindings {
+
+/// Lends torch's memory and streams to one call.
+///
+/// Python hands shards over in one of two forms: a stack, which is one tensor with a leading device
+/// axis, or a tuple with a tensor for each device.
+class TorchHost final : public Host {
+ public:
+  /// With `stack_results`, equal shards in one memory come back as a stack.
+  TorchHost(std::string_view op, std::shared_ptr<MeshDevice> mesh, bool stack_results)
+      : op_(op), mesh_(std::move(mesh)), stack_results_(stack_results) {}
+
+  /// A shard that is not dense is read through a copy.
+  Tensor input(py::handle shards);
+
+  /// Must follow input(), whose dtype it must have. A shard that is not dense is written by
+  /// finish().
+  Tensor output(py::handle shards);
+
+  /// The shards of `result`, which the call has allocated or was given through output().
+  py::object finish(const Tensor& result);
+
+  Tensor allocate(std::shared_ptr<MeshDevice> mesh, DType dtype, ShardShapes shapes) override;
+  Stream stream(int gpu) override { return torch::current_stream(gpu); }
+  void run_blocking(const std::function<void()>& work) override;
+
+  /// Opaque types get their name from here. input() sets it, or the caller does.
+  void set_element_type(torch::ElementType type) { type_ = std::move(type); }
+
+ private:
+  Tensor borrow(py::handle shards, bool is_output);
+  dlpack::View dense_view(py::handle tensor, int device, int first_dim, bool is_output);
+  Tensor allocate_on_cpu(const torch::ElementType& type, ShardShapes shapes);
+  Tensor allocate_on_gpu(const torch::ElementType& type, ShardShapes shapes);
+
+  std::string_view op_;
+  std::shared_ptr<MeshDevice> mesh_;
+  bool stack_results_;
+  std::optional<torch::ElementType> type_;
+  std::vector<py::object> copies_;
+  std::vector<std::pair<py::handle, py::handle>> write_backs_;  // The target, and its dense copy.
+  std::vector<std::pair<Tensor, py::object>> results_;
+};
+
+}  // namespace ttnn_ccl::bindings

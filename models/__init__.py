@@ -1,0 +1,1 @@
+"""Models written with the public ttnn_ccl API."""

@@ -1,0 +1,199 @@
+"""The collectives. Each takes a mesh tensor or a list, and returns the same kind of thing."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import torch
+from numpy.typing import NDArray
+
+from ttnn_ccl import _core
+from ttnn_ccl._enums import AllReduceStrategy, ReduceType, Topology, code_of
+from ttnn_ccl._errors import ArgumentTypeError
+from ttnn_ccl._mesh import MeshDevice
+from ttnn_ccl._operands import form_of
+from ttnn_ccl._tensor import Shards, Tensor
+
+Operand = TypeVar("Operand", Tensor, list[Tensor], list[torch.Tensor], list[NDArray[Any]])
+
+# These tune Tenstorrent hardware, and change no value.
+_TUNING_KEYWORDS = frozenset(
+    {
+        "chunks_per_sync",
+        "compute_kernel_config",
+        "intermediate_memory_config",
+        "num_buffers_per_channel",
+        "num_workers",
+        "num_workers_per_link",
+        "sub_core_grids",
+        "subdevice_id",
+        "use_l1_small_for_semaphores",
+    }
+)
+_DIRECT = Topology.Direct.value
+
+
+def check_tuning(op: str, keywords: dict[str, Any]) -> None:
+    if unknown := keywords.keys() - _TUNING_KEYWORDS:
+        raise ArgumentTypeError(f"{op}() got an unexpected keyword argument {min(unknown)!r}")
+
+
+def run_collective(
+    op: str,
+    kernel: Callable[..., tuple[Shards, int]],
+    own_arguments: tuple[object, ...],
+    input_tensor: object,
+    cluster_axis: int | None,
+    mesh_device: MeshDevice | None,
+    num_links: int | None,
+    topology: Topology | None,
+    memory_config: object,
+    output_tensor: object,
+    tuning: dict[str, Any],
+) -> Any:
+    if tuning:
+        check_tuning(op, tuning)
+    form = form_of(op, input_tensor, mesh_device, cluster_axis is not None)
+    data, replicated = kernel(
+        form.mesh._core,
+        form.data,
+        form.replicated,
+        form.stacks,
+        None if output_tensor is None else form.shards_of("output_tensor", output_tensor),
+        cluster_axis,
+        _DIRECT if topology is None else code_of(op, "topology", topology, Topology),
+        num_links,
+        *own_arguments,
+    )
+    if output_tensor is None:
+        return form.result(data, replicated, memory_config)
+    return form.written(output_tensor, data, replicated)
+
+
+def all_gather(
+    input_tensor: Operand,
+    dim: int,
+    cluster_axis: int | None = None,
+    mesh_device: MeshDevice | None = None,
+    *,
+    num_links: int | None = None,
+    topology: Topology | None = None,
+    memory_config: object = None,
+    output_tensor: Operand | None = None,
+    **tuning: Any,
+) -> Operand:
+    """Gives every device the shards of its group, joined on `dim`.
+
+    Args:
+        input_tensor: A mesh tensor, or a list with a tensor or an array for each device. Shards
+            may differ in size on `dim`.
+        dim: May be negative.
+        cluster_axis: The mesh coordinate that varies within a group. None is the whole mesh.
+        mesh_device: Gives a list its mesh shape and its execution.
+        num_links: The lanes that traffic is split into. It never changes a result.
+        topology: Ring, Linear or, by default, Direct.
+        memory_config: Carried by the result. None means the input's.
+        output_tensor: Written and returned, in place of a new tensor.
+    """
+    result: Operand = run_collective(
+        "all_gather", _core.all_gather, (dim,), input_tensor,
+        cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
+    )  # fmt: skip
+    return result
+
+
+def line_all_gather(
+    input_tensor: Operand,
+    dim: int,
+    cluster_axis: int | None = None,
+    mesh_device: MeshDevice | None = None,
+    *,
+    num_links: int | None = None,
+    memory_config: object = None,
+    output_tensor: Operand | None = None,
+    **tuning: Any,
+) -> Operand:
+    """`all_gather` over a line."""
+    result: Operand = run_collective(
+        "line_all_gather", _core.line_all_gather, (dim,), input_tensor,
+        cluster_axis, mesh_device, num_links, None, memory_config, output_tensor, tuning,
+    )  # fmt: skip
+    return result
+
+
+def _name_positionals(given: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
+    """The values of `keywords`, with what followed reduce_scatter's `dim` filled in."""
+    names = ("math_op",) if isinstance(given[0], ReduceType) else tuple(keywords)
+    if len(given) > len(names):
+        raise ArgumentTypeError(
+            "reduce_scatter: too many arguments; after dim, give math_op, "
+            "or cluster_axis, mesh_device and math_op"
+        )
+    for name, value in zip(names, given, strict=False):
+        if keywords[name] is not None:
+            raise ArgumentTypeError(f"reduce_scatter() got multiple values for argument {name!r}")
+        keywords[name] = value
+    return list(keywords.values())
+
+
+def reduce_scatter(
+    input_tensor: Operand,
+    dim: int | None = None,
+    *positional: Any,
+    math_op: ReduceType | None = None,
+    cluster_axis: int | None = None,
+    mesh_device: MeshDevice | None = None,
+    scatter_dim: int | None = None,
+    num_links: int | None = None,
+    topology: Topology | None = None,
+    memory_config: object = None,
+    output_tensor: Operand | None = None,
+    **tuning: Any,
+) -> Operand:
+    """Reduces the shards of each group, and gives its i-th device the i-th slice of `dim`.
+
+    Slices have `ceil(size / N)` entries while those last, so the final ones may be short or empty.
+    After `dim` comes `math_op` (by default Sum), or in the older form `cluster_axis, mesh_device,
+    math_op`. `scatter_dim` is the older name of `dim`. For the rest, see `all_gather`.
+    """
+    op = "reduce_scatter"
+    if (dim is None) == (scatter_dim is None):
+        raise ArgumentTypeError(f"{op}: give either dim or its older name, scatter_dim")
+    if positional:
+        keywords = {"cluster_axis": cluster_axis, "mesh_device": mesh_device, "math_op": math_op}
+        cluster_axis, mesh_device, math_op = _name_positionals(positional, keywords)
+    operator = code_of(op, "math_op", ReduceType.Sum if math_op is None else math_op, ReduceType)
+    result: Operand = run_collective(
+        op, _core.reduce_scatter, (scatter_dim if dim is None else dim, operator), input_tensor,
+        cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
+    )  # fmt: skip
+    return result
+
+
+def all_reduce(
+    input_tensor: Operand,
+    math_op: ReduceType = ReduceType.Sum,
+    *,
+    cluster_axis: int | None = None,
+    strategy: AllReduceStrategy = AllReduceStrategy.AUTO,
+    mesh_device: MeshDevice | None = None,
+    num_links: int | None = None,
+    topology: Topology | None = None,
+    memory_config: object = None,
+    output_tensor: Operand | None = None,
+    **tuning: Any,
+) -> Operand:
+    """Gives every device the reduction of its group's shards.
+
+    `output_tensor` may be the input. `strategy` never changes a result. For the rest, see
+    `all_gather`.
+    """
+    op = "all_reduce"
+    codes = (
+        code_of(op, "math_op", math_op, ReduceType),
+        code_of(op, "strategy", strategy, AllReduceStrategy),
+    )
+    result: Operand = run_collective(
+        op, _core.all_reduce, codes, input_tensor,
+        cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
+    )  # fmt: skip
+    return result

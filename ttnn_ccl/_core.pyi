@@ -1,0 +1,75 @@
+from collections.abc import Sequence
+from typing import Protocol, TypeAlias, TypedDict, final, type_check_only
+
+import torch
+
+_Shards: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
+
+MAX_DEVICES: int
+MAX_LINKS: int
+
+@final
+class Mesh:
+    def __init__(
+        self, dims: Sequence[int], gpus: Sequence[int], concurrent: bool | None, timeout_ms: int, /
+    ) -> None: ...
+    def close(self) -> None: ...
+    def synchronize(self) -> None: ...
+    def is_concurrent(self) -> bool: ...
+    def empty(self, shapes: Sequence[Sequence[int]], like: torch.Tensor, /) -> _Shards: ...
+    def enable_program_cache(self, enabled: bool, /) -> None: ...
+    def clear_program_cache(self) -> None: ...
+    def program_cache_size(self) -> int: ...
+    def set_delay(self, device: int, microseconds: int, /) -> None: ...
+
+@type_check_only
+class _Collective(Protocol):
+    """Returns the output's shards, and the mesh axes along which they are replicated."""
+
+    def __call__(
+        self,
+        mesh: Mesh,
+        shards: _Shards,
+        replicated: int,
+        stack_results: bool,
+        output: _Shards | None,
+        cluster_axis: int | None,
+        topology: int,
+        num_links: int | None,
+        /,
+        *own: int,
+    ) -> tuple[_Shards, int]: ...
+
+all_gather: _Collective  # own: dim
+line_all_gather: _Collective  # own: dim
+reduce_scatter: _Collective  # own: dim, math_op
+all_reduce: _Collective  # own: math_op, strategy
+
+@type_check_only
+class _Link(TypedDict):
+    sender: int
+    receiver: int
+    signals: int
+    transfers: int
+    elements: int  # In the tensor's type.
+    partial_elements: int  # In the accumulator's type.
+
+@type_check_only
+class _Program(TypedDict):
+    title: str
+    slots: int
+    steps: list[list[str]]  # By rank.
+    links: list[_Link]
+
+# `collective` is 0 for all_gather, 1 for reduce_scatter and 2 for all_reduce.
+def describe_program(
+    collective: int, topology: int, strategy: int, size: int, count: int, element_bytes: int, /
+) -> _Program: ...
+def available_isas() -> list[str]: ...
+def active_isa() -> str: ...
+def select_isa(name: str, /) -> None: ...
+def cached_bytes() -> int: ...
+def release_cached_memory() -> None: ...
+def cuda_architectures() -> str: ...
+def why_cuda_is_unusable() -> str: ...
+def gpus() -> list[tuple[str, int, int]]: ...  # Name, compute capability, bytes.

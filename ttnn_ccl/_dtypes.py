@@ -1,0 +1,71 @@
+"""Element types, and the crossing between NumPy's and torch's."""
+
+from enum import Enum
+from typing import Any, TypeAlias
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from ttnn_ccl._errors import ArgumentTypeError
+
+
+class DataType(Enum):
+    BFLOAT16 = "bfloat16"
+    FLOAT16 = "float16"
+    FLOAT32 = "float32"
+    FLOAT64 = "float64"
+    FLOAT8_E4M3FN = "float8_e4m3fn"
+    INT8 = "int8"
+    INT16 = "int16"
+    INT32 = "int32"
+    INT64 = "int64"
+    UINT8 = "uint8"
+    UINT16 = "uint16"
+    UINT32 = "uint32"
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
+# A torch dtype that has no DataType stands for itself.
+DType: TypeAlias = DataType | torch.dtype
+
+_TO_TORCH = {dtype: getattr(torch, dtype.value) for dtype in DataType}
+_FROM_TORCH = {torch_dtype: dtype for dtype, torch_dtype in _TO_TORCH.items()}
+_SAME_SIZE_INTEGERS = {1: "uint8", 2: "int16"}
+
+
+def to_torch_dtype(op: str, dtype: DType) -> torch.dtype:
+    """The torch dtype in which `dtype` is stored."""
+    if isinstance(dtype, torch.dtype):
+        return dtype
+    if not isinstance(dtype, DataType):
+        raise ArgumentTypeError(f"{op}: dtype is {dtype!r}; use a ttnn_ccl or a torch dtype")
+    stored: torch.dtype = _TO_TORCH[dtype]
+    return stored
+
+
+def from_torch_dtype(dtype: torch.dtype) -> DType:
+    return _FROM_TORCH.get(dtype, dtype)
+
+
+def numpy_to_torch(op: str, array: NDArray[Any]) -> torch.Tensor:
+    """A view of `array` where torch can take one, and else a copy."""
+    plain = array.dtype.isnative and array.flags.writeable and array.flags.aligned
+    if not plain or any(step < 0 or step % max(array.itemsize, 1) for step in array.strides):
+        array = np.array(array, dtype=array.dtype.newbyteorder("="), order="C")
+    # Types that NumPy lacks, such as ml_dtypes' bfloat16, have the names that torch gives them.
+    dtype = getattr(torch, array.dtype.name, None)
+    if not isinstance(dtype, torch.dtype) or dtype.itemsize != array.itemsize:
+        raise ArgumentTypeError(f"{op}: an array has dtype {array.dtype}; use one that torch has")
+    if not hasattr(np, array.dtype.name):
+        return torch.from_numpy(array.view(_SAME_SIZE_INTEGERS[array.itemsize])).view(dtype)
+    return torch.from_numpy(array)
+
+
+def torch_to_numpy(tensor: torch.Tensor, dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A view of a CPU tensor, whose dtype NumPy or an extension of it calls `dtype`."""
+    if hasattr(np, dtype.name):
+        return tensor.numpy()
+    return tensor.view(getattr(torch, _SAME_SIZE_INTEGERS[dtype.itemsize])).numpy().view(dtype)

@@ -1,0 +1,191 @@
+"""The forms in which an op takes its tensors: a mesh tensor, or a list of one of three kinds."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ttnn_ccl import _core
+from ttnn_ccl._conversion import single_shards, spanned_mesh
+from ttnn_ccl._dtypes import numpy_to_torch, torch_to_numpy
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._mesh import MeshDevice, check_mesh
+from ttnn_ccl._shapes import MeshShape
+from ttnn_ccl._tensor import Shards, Tensor, check_tensor, make_tensor, mesh_of
+
+
+class Form:
+    """Takes the other tensors of a call apart, and puts results together, as the input came."""
+
+    __slots__ = ("data", "given", "mesh", "op", "replicated")
+    stacks = False  # Whether results may be stacks.
+
+    op: str
+    given: Any
+    mesh: MeshDevice
+    data: Shards
+    replicated: int
+
+    def shards_of(self, name: str, value: Any) -> Shards:
+        """The shards of the argument `name`."""
+        raise NotImplementedError
+
+    def result(self, data: Shards, replicated: int, memory_config: object) -> Any:
+        raise NotImplementedError
+
+    def written(self, output: Any, data: Shards, replicated: int) -> Any:
+        """The result of a call that wrote `data`, the shards of `output`."""
+        return output
+
+
+class _MeshForm(Form):
+    __slots__ = ()
+    stacks = True
+
+    def __init__(self, op: str, tensor: Tensor, mesh_device: MeshDevice | None) -> None:
+        self.op = op
+        self.given = tensor
+        self.data = tensor._live(op)
+        self.mesh = mesh_of(op, tensor)
+        self.replicated = tensor._replicated_axes()
+        if mesh_device is not None and check_mesh(op, mesh_device) is not self.mesh:
+            raise ArgumentError(f"{op}: mesh_device is not the mesh that the tensor is on")
+
+    def shards_of(self, name: str, value: Any) -> Shards:
+        data = check_tensor(f"{self.op}: {name}", value)._live(self.op)
+        if value._mesh is not self.mesh:
+            raise ArgumentError(f"{self.op}: {name} is not on the input's mesh; move it there")
+        return data
+
+    def result(self, data: Shards, replicated: int, memory_config: object) -> Tensor:
+        if memory_config is None:
+            memory_config = self.given._memory_config
+        return make_tensor(data, self.mesh, replicated, self.given._layout, memory_config)
+
+    def written(self, output: Tensor, data: Shards, replicated: int) -> Tensor:
+        output._mark_written(replicated)
+        return output
+
+
+@functools.lru_cache(maxsize=64)
+def _implicit_mesh(gpus: tuple[int, ...]) -> MeshDevice:
+    """The mesh for a list of tensors on these CUDA devices, where -1 is the CPU."""
+    places = tuple(torch.device("cpu" if gpu < 0 else f"cuda:{gpu}") for gpu in gpus)
+    # With the CPU among the places, the op finds a shard on the wrong one and says so.
+    shared = len(set(gpus)) == 1 or min(gpus) < 0
+    return MeshDevice(MeshShape(1, len(gpus)), places[:1] if shared else places)
+
+
+class _TorchList(Form):
+    __slots__ = ()
+    kind: type = torch.Tensor
+
+    def __init__(
+        self, op: str, items: Sequence[Any], mesh_device: MeshDevice | None, has_axis: bool
+    ) -> None:
+        self.op = op
+        self.given = items
+        self.replicated = 0
+        self.data = shards = self.shards_of("the input", items)
+        if len(shards) > _core.MAX_DEVICES:
+            raise ArgumentError(
+                f"{op}: the list has {len(shards)} tensors; use 1 to {_core.MAX_DEVICES} devices"
+            )
+        mesh = self._own_mesh() if mesh_device is None else check_mesh(op, mesh_device)
+        if mesh is None and has_axis:
+            raise ArgumentError(f"{op}: cluster_axis needs a mesh; give mesh_device with a list")
+        self.mesh = mesh or _implicit_mesh(tuple(map(torch.Tensor.get_device, shards)))
+
+    def shards_of(self, name: str, value: Any) -> tuple[torch.Tensor, ...]:
+        if not isinstance(value, list | tuple):
+            raise ArgumentTypeError(f"{self.op}: {name} must be a list, as the input is")
+        kind = self.kind
+        for item in value:
+            if not isinstance(item, kind):
+                raise ArgumentTypeError(
+                    f"{self.op}: {name} holds a {type(item).__name__}; "
+                    f"every item must be a {kind.__module__.partition('.')[0]} {kind.__name__}"
+                )
+        return self._to_torch(value)
+
+    def result(self, data: Shards, replicated: int, memory_config: object) -> list[Any]:
+        return list(data)
+
+    def _to_torch(self, items: Sequence[Any]) -> tuple[torch.Tensor, ...]:
+        return tuple(items)
+
+    def _own_mesh(self) -> MeshDevice | None:
+        return None
+
+
+class _NumpyList(_TorchList):
+    __slots__ = ()
+    kind = np.ndarray
+
+    def shards_of(self, name: str, value: Any) -> tuple[torch.Tensor, ...]:
+        shards = super().shards_of(name, value)
+        if name == "output_tensor" and not all(array.flags.writeable for array in value):
+            raise ArgumentError(f"{self.op}: output_tensor holds a read-only array")
+        return shards
+
+    def result(self, data: Shards, replicated: int, memory_config: object) -> list[Any]:
+        return [torch_to_numpy(shard, self.given[0].dtype) for shard in data]
+
+    def written(self, output: Any, data: Shards, replicated: int) -> Any:
+        for array, shard in zip(output, data, strict=True):
+            if shard.data_ptr() != array.ctypes.data:  # torch could not view it.
+                array[...] = torch_to_numpy(shard, array.dtype)
+        return output
+
+    def _to_torch(self, items: Sequence[Any]) -> tuple[torch.Tensor, ...]:
+        return tuple(numpy_to_torch(self.op, array) for array in items)
+
+
+class _TensorList(_TorchList):
+    __slots__ = ()
+    kind = Tensor
+
+    def result(self, data: Shards, replicated: int, memory_config: object) -> list[Any]:
+        return [
+            make_tensor(
+                shard[None],
+                item._mesh,
+                0,
+                item._layout,
+                item._memory_config if memory_config is None else memory_config,
+            )
+            for item, shard in zip(self.given, data, strict=True)
+        ]
+
+    def written(self, output: Any, data: Shards, replicated: int) -> Any:
+        for item in output:
+            item._mark_written(0)
+        return output
+
+    def _to_torch(self, items: Sequence[Any]) -> tuple[torch.Tensor, ...]:
+        return single_shards(self.op, items)
+
+    def _own_mesh(self) -> MeshDevice | None:
+        return spanned_mesh(self.given)
+
+
+def form_of(op: str, given: object, mesh_device: MeshDevice | None, has_axis: bool) -> Form:
+    if isinstance(given, Tensor):
+        return _MeshForm(op, given, mesh_device)
+    if isinstance(given, list | tuple):
+        if not given:
+            raise ArgumentError(f"{op}: the list is empty; give a tensor for each device")
+        for form in (_TorchList, _TensorList, _NumpyList):
+            if isinstance(given[0], form.kind):
+                return form(op, given, mesh_device, has_axis)
+        what = f"a list of {type(given[0]).__name__}"
+    else:
+        what = f"a {type(given).__module__}.{type(given).__name__}".replace("builtins.", "")
+    raise ArgumentTypeError(
+        f"{op}: the input is {what}; use a mesh tensor, or a list with a ttnn_ccl tensor, "
+        "a torch tensor or a NumPy array for each device"
+    )

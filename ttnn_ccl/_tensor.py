@@ -1,0 +1,167 @@
+"""The mesh tensor: a torch tensor on each device."""
+
+from __future__ import annotations
+
+from typing import TypeAlias
+
+import torch
+
+from ttnn_ccl._dtypes import DType, from_torch_dtype
+from ttnn_ccl._enums import TILE_SIZE, Layout
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._mesh import MeshDevice
+from ttnn_ccl._shapes import Shape
+
+# Equal shards in one memory are a stack: one tensor with a leading device axis, so that one torch
+# call serves them all. Any others are a tuple. Each shard is dense and has memory of its own.
+Shards: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
+
+
+class Tensor:
+    """A shard on each device of a mesh, or on the host. `from_torch` makes one."""
+
+    __slots__ = (
+        "__weakref__",
+        "_base",
+        "_data",
+        "_dtype",
+        "_layout",
+        "_memory_config",
+        "_mesh",
+        "_mesh_shape",
+        "_replicated",
+        "_shape",
+    )
+
+    _data: Shards | None  # None once deallocated.
+    _mesh: MeshDevice | None  # None on the host.
+    _mesh_shape: tuple[int, ...] | None  # The shape that `_replicated` speaks of.
+    _replicated: int  # Bit k is set if the shards are known to be equal along mesh axis k.
+    _layout: Layout
+    _memory_config: object
+    _base: Tensor | None  # The tensor that this is a view of.
+    _dtype: DType | None  # These two are filled in on first use.
+    _shape: Shape | None
+
+    def __init__(self) -> None:
+        raise ArgumentTypeError("Tensor: use from_torch to make a tensor")
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of the first device's shard."""
+        if self._shape is None:
+            data = self._checked_data("shape")
+            self._shape = Shape(data[0].shape if isinstance(data, tuple) else data.shape[1:])
+        return self._shape
+
+    @property
+    def padded_shape(self) -> Shape:
+        """`shape`, with the last two dims rounded up to whole tiles in TILE_LAYOUT."""
+        if self._layout is Layout.ROW_MAJOR:
+            return self.shape
+        sizes = (1,) * (2 - self.shape.rank) + tuple(self.shape)
+        return Shape(*sizes[:-2], *(-(-size // TILE_SIZE) * TILE_SIZE for size in sizes[-2:]))
+
+    @property
+    def dtype(self) -> DType:
+        if self._dtype is None:
+            data = self._checked_data("dtype")
+            self._dtype = from_torch_dtype(data[0].dtype if isinstance(data, tuple) else data.dtype)
+        return self._dtype
+
+    @property
+    def layout(self) -> Layout:
+        return self._layout
+
+    def device(self) -> MeshDevice | None:
+        """The tensor's mesh, or None on the host."""
+        return self._mesh
+
+    def memory_config(self) -> object:
+        return self._memory_config
+
+    def is_allocated(self) -> bool:
+        return (
+            self._data is not None
+            and (self._mesh is None or self._mesh._is_open)
+            and (self._base is None or self._base.is_allocated())
+        )
+
+    def deallocate(self, force: bool = True) -> None:
+        """Lets go of the memory. Later uses of the tensor, and of its views, raise."""
+        if self._data is not None:
+            self._shape, self._dtype = self.shape, self.dtype
+            self._data = None
+
+    def __repr__(self) -> str:
+        place = "host" if self._mesh is None else f"{self._mesh.shape} {self._mesh.backend}"
+        state = "" if self.is_allocated() else ", deallocated"
+        return f"Tensor(shape={list(self.shape)}, {self.dtype}, {self._layout}, {place}{state})"
+
+    def _checked_data(self, op: str) -> Shards:
+        data = self._data
+        if data is None:
+            raise ArgumentError(f"{op}: the tensor of shape {list(self.shape)} was deallocated")
+        return data
+
+    def _live(self, op: str) -> Shards:
+        """The shards, unless the tensor was deallocated or its mesh closed."""
+        if self._mesh is not None:
+            self._mesh._check_open(op)
+        if self._base is not None:
+            self._base._live(op)
+        return self._checked_data(op)
+
+    def _shards(self, op: str) -> tuple[torch.Tensor, ...]:
+        """A view of each device's shard, row-major."""
+        data = self._live(op)
+        return data if isinstance(data, tuple) else data.unbind()
+
+    def _replicated_axes(self) -> int:
+        """`_replicated`, unless the mesh has been reshaped under it."""
+        if self._mesh is None or self._mesh_shape is self._mesh._shape:
+            return self._replicated
+        if self._mesh_shape == self._mesh._shape:
+            return self._replicated
+        everywhere = self._replicated == (1 << len(self._mesh_shape or ())) - 1
+        return self._mesh._all_axes if everywhere else 0
+
+    def _mark_written(self, replicated: int) -> None:
+        """Records what is known after a write in place."""
+        self._replicated = replicated
+        self._mesh_shape = None if self._mesh is None else self._mesh._shape
+        if self._base is not None:
+            self._base._mark_written(replicated if self._base._mesh is self._mesh else 0)
+
+
+def make_tensor(
+    data: Shards,
+    mesh: MeshDevice | None,
+    replicated: int = 0,
+    layout: Layout = Layout.ROW_MAJOR,
+    memory_config: object = None,
+) -> Tensor:
+    """A Tensor that takes `data` as its own, without a copy."""
+    tensor = object.__new__(Tensor)
+    tensor._data = data
+    tensor._mesh = mesh
+    tensor._mesh_shape = None if mesh is None else mesh._shape
+    tensor._replicated = replicated
+    tensor._layout = layout
+    tensor._memory_config = memory_config
+    tensor._base = tensor._dtype = tensor._shape = None
+    return tensor
+
+
+def check_tensor(op: str, tensor: object) -> Tensor:
+    if not isinstance(tensor, Tensor):
+        kind = f"{type(tensor).__module__}.{type(tensor).__name__}".removeprefix("builtins.")
+        raise ArgumentTypeError(f"{op}: got a {kind}; use a ttnn_ccl.Tensor, from from_torch")
+    return tensor
+
+
+def mesh_of(op: str, tensor: Tensor) -> MeshDevice:
+    """The mesh of a tensor, which must not be on the host."""
+    if tensor._mesh is None:
+        raise ArgumentError(f"{op}: the tensor is on the host; move it with to_device")
+    return tensor._mesh
