@@ -65,7 +65,7 @@ def from_torch(
     shards = mesh_mapper._split(source)
     if device is not None and len(shards) != devices:
         raise ArgumentError(
-            f"{op}: the mapper is for a {mesh_mapper._mesh.shape} mesh; the device is {device.shape}"
+            f"{op}: the mapper is for a {mesh_mapper._mesh.shape} mesh, not for {device.shape}"
         )
     result = _from_shards(op, shards, dtype, layout, device, memory_config)
     result._replicated = mesh_mapper._replicated_axes()

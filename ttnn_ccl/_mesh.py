@@ -88,7 +88,7 @@ class MeshDevice:
     def create_submesh(
         self, shape: Sequence[int], offset: Sequence[int] | None = None
     ) -> MeshDevice:
-        """The block of devices of this `shape` that starts at `offset`. It closes with this mesh."""
+        """The block of devices of this `shape` from `offset`. It closes with this mesh."""
         self._check_open("create_submesh")
         shape = _checked_shape("create_submesh", shape)
         start = MeshCoordinate([0] * len(shape) if offset is None else offset)

@@ -1,0 +1,43 @@
+import os
+
+import pytest
+from hypothesis import HealthCheck, settings
+from targets import TARGETS, needs_gpu
+
+import ttnn_ccl as ttnn
+from ttnn_ccl import _core
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("TTNN_CCL_TEST_EXAMPLES", 40)),
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture(
+    params=[
+        pytest.param(each, id=str(each), marks=[needs_gpu] if each.on_gpu else [])
+        for each in TARGETS
+    ]
+)
+def target(request):
+    """Each way to run a program: backend, execution and instruction set."""
+    before = _core.active_isa()
+    _core.select_isa(request.param.isa or before)
+    yield request.param
+    _core.select_isa(before)
+
+
+@pytest.fixture
+def mesh(backend):
+    with ttnn.create_mesh_device((2, 4), backend=backend) as opened:
+        yield opened

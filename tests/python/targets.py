@@ -1,0 +1,50 @@
+"""The ways to run a program, and moving lists of shards to and from a mesh."""
+
+from dataclasses import dataclass
+
+import pytest
+
+import ttnn_ccl as ttnn
+from ttnn_ccl import _core
+from ttnn_ccl._backends import why_cuda_is_unusable
+
+needs_gpu = pytest.mark.skipif(bool(why_cuda_is_unusable()), reason=why_cuda_is_unusable())
+
+TOPOLOGIES = [ttnn.Topology.Direct, ttnn.Topology.Ring, ttnn.Topology.Linear]
+
+
+@dataclass(frozen=True)
+class Target:
+    backend: str
+    execution: str
+    isa: str | None = None
+
+    @property
+    def on_gpu(self):
+        return self.backend != "cpu"
+
+    def open(self, shape, **options):
+        return ttnn.create_mesh_device(
+            shape, backend=self.backend, execution=self.execution, **options
+        )
+
+    def __str__(self):
+        return "-".join(filter(None, (self.backend, self.execution, self.isa)))
+
+
+TARGETS = [
+    *(
+        Target("cpu", execution, isa)
+        for execution in ("tiled", "concurrent")
+        for isa in _core.available_isas()
+    ),
+    Target("cuda", "tiled"),
+]
+
+
+def distribute(shards, mesh):
+    return ttnn.from_callback(shards.__getitem__, device=mesh)
+
+
+def shards_of(tensor):
+    return [ttnn.to_torch(shard) for shard in ttnn.get_device_tensors(tensor)]
