@@ -1,0 +1,8 @@
+"""`python -m ttnn_ccl` is the `ttnn-ccl` command."""
+
+import sys
+
+from ttnn_ccl.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main())

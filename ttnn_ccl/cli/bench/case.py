@@ -1,0 +1,82 @@
+"""One row of the table: an op, a shape and the options of the call."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ttnn_ccl import AllReduceStrategy, ReduceType, Topology
+from ttnn_ccl.cli._text import format_bytes
+
+OPS = ("all_gather", "reduce_scatter", "all_reduce")
+
+
+@dataclass(frozen=True)
+class Case:
+    """The full tensor, a gather's output or a reduction's input, is cut on its last dim."""
+
+    op: str
+    devices: int
+    dtype: torch.dtype
+    shape: tuple[int, ...]
+    math_op: ReduceType = ReduceType.Sum
+    topology: Topology = Topology.Direct
+    strategy: AllReduceStrategy = AllReduceStrategy.AUTO
+    num_links: int | None = None
+    as_list: bool = False
+
+    @staticmethod
+    def of_size(
+        size: int, row_bytes: int | None, *, devices: int, dtype: torch.dtype, **fields: Any
+    ) -> Case:
+        """A vector, or rows with `row_bytes` for each device. Rounded up to equal shards."""
+        part = math.ceil(size / (dtype.itemsize * devices))
+        shape: tuple[int, ...] = (part * devices,)
+        if row_bytes is not None:
+            width = min(part, math.ceil(row_bytes / dtype.itemsize))
+            shape = (math.ceil(part / width), width * devices)
+        return Case(devices=devices, dtype=dtype, shape=shape, **fields)
+
+    @property
+    def reduces(self) -> bool:
+        return self.op != "all_gather"
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def size(self) -> int:
+        return self.count * self.dtype.itemsize
+
+    @property
+    def part_shape(self) -> tuple[int, ...]:
+        return (*self.shape[:-1], self.shape[-1] // self.devices)
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.shape if self.reduces else self.part_shape
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.part_shape if self.op == "reduce_scatter" else self.shape
+
+    @property
+    def input_bytes(self) -> int:
+        """On all devices together, as is `output_bytes`."""
+        return self.devices * math.prod(self.input_shape) * self.dtype.itemsize
+
+    @property
+    def output_bytes(self) -> int:
+        return self.devices * math.prod(self.output_shape) * self.dtype.itemsize
+
+    @property
+    def bus_factor(self) -> float:
+        """nccl-tests' ratio of busbw to algbw."""
+        return (2 if self.op == "all_reduce" else 1) * (self.devices - 1) / self.devices
+
+    def __str__(self) -> str:
+        return f"{self.op} of {format_bytes(self.size)}"

@@ -1,0 +1,123 @@
+"""The results of a run, as nccl-tests' table or as JSON. Field names are the JSON's keys."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from ttnn_ccl.cli._text import format_bytes, format_table
+from ttnn_ccl.cli.bench.floors import Floors
+
+_MODES = {"eager": "called from Python", "graph": "replayed from a CUDA graph"}
+_FASTEST = "the fastest peer"
+
+
+@dataclass(frozen=True)
+class PeerTiming:
+    time_us: float
+    formulation: str
+    speedup: float  # The peer's time over ours.
+
+
+@dataclass(frozen=True)
+class Timing:
+    time_us: float
+    algbw_gbps: float
+    busbw_gbps: float
+    floor_share: float
+    peers: dict[str, PeerTiming]
+
+    def speedups(self) -> dict[str, float]:
+        speedups = {name: peer.speedup for name, peer in self.peers.items()}
+        return {**speedups, _FASTEST: min(speedups.values())}
+
+
+@dataclass(frozen=True)
+class Row:
+    op: str
+    size: int
+    count: int
+    shape: tuple[int, ...]
+    type: str
+    redop: str
+    wrong: int
+    extra_bytes: int | None
+    timings: dict[str, Timing]  # By mode.
+
+
+@dataclass(frozen=True)
+class Summary:
+    mode: str
+    peer: str
+    geometric_mean: float
+    worst: float
+    worst_op: str
+    worst_size: int
+
+
+def summarise(rows: Sequence[Row]) -> list[Summary]:
+    summaries = []
+    for mode, first in rows[0].timings.items():
+        for peer in first.speedups():
+            speedups = [row.timings[mode].speedups()[peer] for row in rows]
+            worst = rows[speedups.index(min(speedups))]
+            mean = statistics.geometric_mean(speedups)
+            summaries.append(Summary(mode, peer, mean, min(speedups), worst.op, worst.size))
+    return summaries
+
+
+def _table(rows: Sequence[Row], mode: str) -> str:
+    names = ["size", "count", "type", "redop", "time", "algbw", "busbw", "#wrong", "floor", "extra"]
+    units = ["(B)", "(elements)", "", "", "(us)", "(GB/s)", "(GB/s)", "", "(share)", "(memory)"]
+    for peer in rows[0].timings[mode].peers:
+        names += [peer, "speedup"]
+        units += ["(us)", ""]
+    lines: list[list[Any]] = [names, units]
+    for row in rows:
+        timing = row.timings[mode]
+        line = [row.size, row.count, row.type, row.redop]
+        line += [f"{each:.2f}" for each in (timing.time_us, timing.algbw_gbps, timing.busbw_gbps)]
+        line += [row.wrong, f"{timing.floor_share:.0%}"]
+        line += ["-" if row.extra_bytes is None else format_bytes(row.extra_bytes)]
+        for other in timing.peers.values():
+            line += [f"{other.time_us:.2f}", f"{other.speedup:.2f}x"]
+        lines.append(line)
+    return format_table(lines)
+
+
+@dataclass(frozen=True)
+class Report:
+    label: str
+    machine: dict[str, Any]
+    settings: dict[str, Any]
+    floors: Floors
+    rows: list[Row]
+
+    @property
+    def wrong(self) -> int:
+        return sum(row.wrong for row in self.rows)
+
+    def to_json(self) -> dict[str, Any]:
+        summary = [asdict(each) for each in summarise(self.rows)]
+        return {**asdict(self), "summary": summary, "wrong": self.wrong}
+
+    def to_text(self) -> str:
+        floors = self.floors
+        lines = [
+            f"# {self.label}, ttnn_ccl {self.machine['version']}, torch {self.machine['torch']}",
+            "# " + ", ".join(f"{name} {value}" for name, value in self.settings.items() if value),
+            f"# floors, on {format_bytes(floors.buffer_bytes)}: copy {floors.copy_gbps:.1f} GB/s "
+            f"(reads and writes), fill {floors.fill_gbps:.1f} GB/s",
+        ]
+        for op in dict.fromkeys(row.op for row in self.rows):
+            rows = [row for row in self.rows if row.op == op]
+            for mode in rows[0].timings:
+                lines += ["", f"# {op}, {_MODES[mode]}", _table(rows, mode)]
+        lines.append("")
+        lines += [
+            f"# {each.mode}, against {each.peer}: geometric mean {each.geometric_mean:.2f}x, "
+            f"worst {each.worst:.2f}x ({each.worst_op} of {format_bytes(each.worst_size)})"
+            for each in summarise(self.rows)
+        ]
+        lines.append(f"# wrong elements: {self.wrong}")
+        return "\n".join(lines)
