@@ -5,6 +5,7 @@ function(add_cpu_kernels isa)
   target_compile_definitions(kernels_${isa} PRIVATE TTNN_CCL_ISA_${macro})
   target_compile_options(kernels_${isa} PRIVATE ${ARGN})
   target_sources(ttnn_ccl PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+  set(TTNN_CCL_ISAS ${TTNN_CCL_ISAS} ${isa} PARENT_SCOPE)
 endfunction()
 
 add_cpu_kernels(baseline)

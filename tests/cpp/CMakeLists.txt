@@ -1,0 +1,13 @@
+include(${PROJECT_SOURCE_DIR}/cmake/GoogleTestTarget.cmake)
+
+file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+add_executable(ttnn_ccl_tests ${test_sources})
+target_link_libraries(ttnn_ccl_tests PRIVATE ttnn_ccl GTest::gtest_main)
+target_compile_options(ttnn_ccl_tests PRIVATE -Og)  # Tests take longer to optimise than to run.
+add_test(NAME ttnn_ccl_tests COMMAND ttnn_ccl_tests --gtest_brief=1)
+
+foreach(isa ${TTNN_CCL_ISAS})
+  add_test(NAME kernels_${isa}_export_one_table
+           COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJECT=$<TARGET_OBJECTS:kernels_${isa}>
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/check_exports.cmake)
+endforeach()

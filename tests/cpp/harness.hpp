@@ -1,0 +1,39 @@
+// Runs an op through the public API and compares every device's output with the reference.
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <memory>
+#include <vector>
+
+#include "reference.hpp"
+#include "ttnn_ccl.hpp"
+
+namespace ttnn_ccl::test {
+
+using Mesh = std::shared_ptr<MeshDevice>;
+using Shard = std::vector<Bits>;
+
+inline constexpr Topology kTopologies[] = {Topology::Ring, Topology::Linear, Topology::Direct};
+
+/// A tensor's elements, by device. An element of 16 bytes counts as two.
+std::vector<Shard> download(const Tensor& tensor);
+void upload(const Tensor& tensor, const std::vector<Shard>& shards);
+
+/// Seeded by the shapes. Floats are mostly near 1, so that each of a sum's roundings shows, with a
+/// few zeros, infinities, NaNs and arbitrary bit patterns among them.
+Tensor random_tensor(const Mesh& mesh, DType dtype, ShardShapes shapes);
+
+testing::AssertionResult gathers(const Tensor& input, int dim, const CallOptions& options = {});
+testing::AssertionResult reduce_scatters(const Tensor& input, int dim,
+                                         ReduceType op = ReduceType::Sum,
+                                         const CallOptions& options = {});
+testing::AssertionResult all_reduces(const Tensor& input, ReduceType op = ReduceType::Sum,
+                                     const CallOptions& options = {},
+                                     AllReduceStrategy strategy = AllReduceStrategy::Auto);
+
+/// All three ops, on `dim` where they take one.
+testing::AssertionResult all_ops_work(const Tensor& input, int dim,
+                                      const CallOptions& options = {});
+
+}  // namespace ttnn_ccl::test

@@ -1,0 +1,191 @@
+// Each test breaks a correct program in one way, and expects a refusal for that very reason.
+#include "program/verifier.hpp"
+
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <utility>
+
+#include "algorithms/algorithms.hpp"
+#include "program_keys.hpp"
+#include "throws.hpp"
+
+namespace ttnn_ccl::test {
+namespace {
+
+using enum Algorithm;
+using enum Collective;
+using enum Step::Kind;
+using Steps = std::vector<Step>;
+
+testing::AssertionResult refused(const Program& program, std::string_view reason = "") {
+  return throws<ProgramError>([&] { return VerifiedProgram(program); }, reason);
+}
+
+Steps::iterator first(Steps& steps, Step::Kind kind) {
+  return std::ranges::find(steps, kind, &Step::kind);
+}
+
+/// One algorithm's steps under the rules of another.
+Program relabelled(const ProgramKey& key, Algorithm algorithm) {
+  Program program = build_program(key);
+  program.key.algorithm = algorithm;
+  return program;
+}
+
+TEST(Verifier, RefusesADroppedWait) {
+  Program program = build_program({AllGather, Ring, 4});
+  program.steps[1].erase(first(program.steps[1], Wait));
+  EXPECT_TRUE(refused(program, "races: nothing orders it after a write"));
+}
+
+// The verifier runs rank 0 first, so here it finds the slot written: only the clocks can tell.
+TEST(Verifier, RefusesAReadThatOnlyLuckPutsAfterItsWrite) {
+  Program program = build_program({AllGather, Direct, 2});
+  const auto wait = first(program.steps[1], Wait);
+  std::iter_swap(wait, wait + 1);
+  EXPECT_TRUE(refused(program, "races: nothing orders it after a write"));
+}
+
+TEST(Verifier, RefusesASignalSentBeforeItsData) {
+  Program program = build_program({AllGather, Direct, 2});
+  const auto signal = first(program.steps[0], Signal);
+  std::iter_swap(signal - 1, signal);
+  EXPECT_TRUE(refused(program, "races: nothing orders it after a write"));
+}
+
+TEST(Verifier, RefusesADroppedSignal) {
+  Program program = build_program({AllReduce, Ring, 4});
+  program.steps[1].erase(first(program.steps[1], Signal));
+  EXPECT_TRUE(refused(program, "deadlocks"));
+}
+
+TEST(Verifier, RefusesASignalThatWouldMeetAWaitOfTheNextCall) {
+  Program program = build_program({AllReduce, Ring, 4});
+  program.steps[1].push_back({.kind = Signal, .peers = {2}});
+  EXPECT_TRUE(refused(program, "rank 2 ignores a signal from rank 1"));
+}
+
+TEST(Verifier, RefusesACycleOfWaits) {
+  Program program = build_program({AllGather, Direct, 2});
+  const auto wait_before_signalling = [](Steps& steps) {
+    std::iter_swap(first(steps, Signal), first(steps, Wait));
+  };
+  wait_before_signalling(program.steps[0]);
+  EXPECT_NO_THROW(VerifiedProgram{program});
+  wait_before_signalling(program.steps[1]);
+  EXPECT_TRUE(refused(program, "deadlocks"));
+}
+
+TEST(Verifier, RefusesSwappedChunks) {
+  Program program = build_program({AllGather, Direct, 3});
+  const auto wait = first(program.steps[0], Wait);
+  std::swap(wait[1].chunk, wait[2].chunk);
+  EXPECT_TRUE(refused(program, "finds chunk 1"));
+}
+
+TEST(Verifier, RefusesALinkThatTheTopologyLacks) {
+  EXPECT_TRUE(refused(relabelled({AllGather, Direct, 4}, Ring), "has no link to rank 2"));
+  EXPECT_TRUE(refused(relabelled({AllGather, Ring, 4}, Line), "has no link to rank 3"));
+}
+
+TEST(Verifier, RefusesADoubledContribution) {
+  Program program = build_program({ReduceScatter, Direct, 3});
+  auto& sources = program.steps[0].back().sources;
+  sources[2] = sources[1];
+  EXPECT_TRUE(refused(program, "counts an input twice"));
+}
+
+TEST(Verifier, RefusesAMissingContribution) {
+  Program program = build_program({ReduceScatter, Direct, 2});
+  program.steps[0].back().sources.pop_back();
+  EXPECT_TRUE(refused(program, "output chunk 0 of rank 0 lacks a contribution"));
+}
+
+TEST(Verifier, RefusesAPartialSumRoundedEarly) {
+  Program program = build_program({ReduceScatter, Line, 3});
+  const auto narrow = [](Location& location) {
+    if (location.buffer == Buffer::Partial) location.buffer = Buffer::Staging;
+  };
+  for (Steps& steps : program.steps) {
+    for (Step& step : steps) {
+      std::ranges::for_each(step.sources, narrow);
+      std::ranges::for_each(step.destinations, narrow);
+    }
+  }
+  EXPECT_TRUE(refused(program, "rounds an unfinished result"));
+}
+
+TEST(Verifier, RefusesADirectSumThatIsNotTheTree) {
+  EXPECT_TRUE(refused(relabelled({ReduceScatter, Line, 4}, Direct), "not reduced in tree order"));
+
+  Program program = build_program({ReduceScatter, Direct, 4});
+  auto& sources = program.steps[0].back().sources;
+  std::swap(sources[1], sources[2]);
+  EXPECT_TRUE(refused(program, "an order that no kernel has"));
+}
+
+TEST(Verifier, RefusesRanksThatWouldGetDifferentBits) {
+  Program program = build_program({AllReduce, OneShot, 3});
+  std::ranges::reverse(program.steps[2].back().sources);
+  EXPECT_TRUE(refused(program, "ranks 0 and 2 differ on chunk 0"));
+}
+
+TEST(Verifier, RefusesASlotWrittenTwice) {
+  Program program = build_program({ReduceScatter, Direct, 3});
+  program.steps[2].front().destinations = program.steps[1].front().destinations;
+  EXPECT_TRUE(refused(program, "is written twice"));
+}
+
+TEST(Verifier, RefusesAnOrderThatIsUnsafeInPlace) {
+  Program program = build_program({AllReduce, OneShot, 2});
+  Steps& steps = program.steps[0];
+  std::ranges::rotate(steps, first(steps, Wait));  // Sum first, and only then publish the input.
+  EXPECT_TRUE(refused(program, "reads an input that its output may have replaced"));
+}
+
+TEST(Verifier, RefusesWhatLiesOutsideARanksReach) {
+  const auto with_first_step = [](const auto& change) {
+    Program program = build_program({AllGather, Direct, 2});
+    change(program.steps[0].front());
+    return program;
+  };
+  EXPECT_TRUE(refused(with_first_step([](Step& s) { s.chunk = 2; }), "names no chunk"));
+  EXPECT_TRUE(refused(with_first_step([](Step& s) { s.chunk = 1; }), "no such input chunk"));
+  EXPECT_TRUE(refused(with_first_step([](Step& s) { s.sources[0].rank = 1; }), "its own input"));
+  EXPECT_TRUE(
+      refused(with_first_step([](Step& s) { s.destinations[0].rank = 1; }), "its own output"));
+  EXPECT_TRUE(
+      refused(with_first_step([](Step& s) { s.destinations[1].slot = 9; }), "names no slot"));
+}
+
+/// Takes each item out of `items`, a part of `program`, in turn.
+template <class Item>
+void expect_each_is_needed(const Program& program, std::vector<Item>& items) {
+  const std::vector<Item> all = items;
+  for (int i = 0; i < std::ssize(all); ++i) {
+    items.erase(items.begin() + i);
+    EXPECT_TRUE(refused(program)) << program.key << " without " << all[i];
+    items = all;
+  }
+}
+
+TEST(Verifier, RefusesEveryProgramThatLacksOneStepPeerOrOperand) {
+  for (int size = 2; size <= 6; ++size) {
+    for (const ProgramKey& key : all_keys(size)) {
+      Program program = build_program(key);
+      for (Steps& steps : program.steps) {
+        expect_each_is_needed(program, steps);
+        for (Step& step : steps) {
+          expect_each_is_needed(program, step.peers);
+          expect_each_is_needed(program, step.sources);
+          expect_each_is_needed(program, step.destinations);
+        }
+      }
+      EXPECT_NO_THROW(VerifiedProgram{program}) << key;
+    }
+  }
+}
+
+}  // namespace
+}  // namespace ttnn_ccl::test
