@@ -43,6 +43,7 @@ template <class Format, ReduceType kOp, Order kOrder>
 static void reduce_lines_as(const Block block, const Recipe recipe) {
   constexpr std::int64_t kWidening = sizeof(WideLine<Format>) / kLineBytes;
   for (std::int64_t row = 0; row < block.rows; ++row) {
+    const std::int64_t ahead = block.lookahead + row * block.row_bytes;
     for (std::int64_t at = 0; at < block.row_bytes; at += kLineBytes) {
       const auto fetch = [&](int first) TTNN_LAMBDA {
         return [&, first](int i) TTNN_LAMBDA {
@@ -52,6 +53,7 @@ static void reduce_lines_as(const Block block, const Recipe recipe) {
               return load_pack<WideLine<Format>>(from + at * kWidening);
             }
           }
+          __builtin_prefetch(block.sources[first + i].data + ahead + at);
           return load_line<Format>(from + at);
         };
       };

@@ -26,6 +26,8 @@ struct Block {
   std::int64_t row_bytes;  ///< In the tensor's own type.
   /// Write past the cache. Every destination row must then start on a cache line.
   bool stream;
+  /// Reductions prefetch as many bytes as they read, in a row from this far past a source's start.
+  std::int64_t lookahead = 1024;
 };
 
 struct Recipe {

@@ -55,8 +55,14 @@ void Transfer::run(const Chunk& chunk, Range elements, bool stream) const {
     std::transform(sources_.data(), sources_.data() + source_count_, sources.data(), operand);
     std::transform(destinations_.data(), destinations_.data() + destination_count_,
                    destinations.data(), operand);
-    run_block({sources.data(), destinations.data(), source_count_, destination_count_, rows,
-               width * size, stream});
+    Block block{sources.data(), destinations.data(), source_count_, destination_count_,
+                rows,           width * size,        stream};
+    // The chunks take turns on these rows of the input. Between them they prefetch the rows that
+    // follow from end to end, which memory serves much faster than each chunk's own columns.
+    if (rows > 1) {
+      block.lookahead = rows * placements[0].row_stride + (rows - 1) * chunk.input.offset * size;
+    }
+    run_block(block);
     first += rows * width;
   }
 }
