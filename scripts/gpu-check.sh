@@ -1,0 +1,43 @@
+#!/usr/bin/env bash
+# Builds, tests and benchmarks on a machine with a GPU, with the Python packages it already has.
+# Needs no network. Logs and figures go to $OUT (by default build/gpu-check).
+#
+# Usage: scripts/gpu-check.sh [build] [cpp] [python] [sanitize] [bench]     (by default, all)
+set -uo pipefail
+cd "$(dirname "$0")/.."
+out=${OUT:-build/gpu-check}
+build=build/gpu
+mkdir -p "$out"
+export PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1
+
+stage_build() {
+  python3 -m pip install -v --no-index --no-build-isolation --no-deps . -Cbuild-dir=$build \
+    -Ccmake.define.CMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-native}" -Ccmake.define.TTNN_CCL_CUDA=ON \
+    -Ccmake.define.TTNN_CCL_TESTS=ON &&
+    python3 -m ttnn_ccl info &&
+    TTNN_CCL_BACKEND=cuda python3 -c "import ttnn_ccl; ttnn_ccl.open_mesh_device()"  # Or all would skip.
+}
+
+stage_cpp() { $build/tests/cpp/ttnn_ccl_tests --gtest_brief=1; }
+
+stage_python() {
+  OMP_NUM_THREADS=2 python3 -m pytest -q -n 6 -k "cuda and not real_weights" --tb=short --durations=5
+}
+
+stage_sanitize() {
+  # Without torch's cache each tensor is an allocation of its own, so an overrun is seen.
+  TTNN_CCL_TEST_EXAMPLES=12 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
+    python3 -m pytest -q tests/python/test_conformance.py -k "cuda and not ttnn_case and not shapes"
+}
+
+stage_bench() { python3 -m ttnn_ccl bench --backend cuda; }
+
+failed=0
+for stage in ${@:-build cpp python sanitize bench}; do
+  start=$SECONDS
+  if "stage_$stage" >"$out/$stage.log" 2>&1; then result=passed; else result=FAILED failed=1; fi
+  tail -n "${TAIL:-12}" "$out/$stage.log"
+  echo "== $stage $result in $((SECONDS - start)) s"
+  [[ $stage == build && $result == FAILED ]] && break
+done
+exit $failed
