@@ -17,10 +17,11 @@ void bind(py::module_& module, const char* name, Op op) {
     TorchHost host(name, mesh, stack_results);
     const Tensor input = host.input(shards);
     input.set_replicated(replicated);
-    CallOptions options{.cluster_axis = to_optional_integer(name, "cluster_axis", cluster_axis),
-                        .topology = static_cast<Topology>(topology),
-                        .num_links = to_optional_integer(name, "num_links", num_links).value_or(1),
-                        .host = &host};
+    CallOptions options;
+    options.host = &host;
+    options.topology = static_cast<Topology>(topology);
+    options.cluster_axis = to_optional_integer(name, "cluster_axis", cluster_axis);
+    options.num_links = to_optional_integer(name, "num_links", num_links).value_or(1);
     if (!output.is_none()) options.output = host.output(output);
     const Tensor result = op(input, options, own...);
     return py::make_tuple(host.finish(result), result.replicated());
