@@ -77,8 +77,8 @@ Tensor Tensor::borrow(std::shared_ptr<MeshDevice> mesh, DType dtype, ShardShapes
       fail("tensor: the shard of device ", device, " is not aligned to its elements; clone it");
     }
   }
-  return Tensor(std::shared_ptr<State>(
-      new State{std::move(mesh), dtype, std::move(shapes), std::move(shards), std::move(owner)}));
+  return Tensor(std::make_shared<State>(std::move(mesh), dtype, std::move(shapes),
+                                        std::move(shards), std::move(owner)));
 }
 
 const std::shared_ptr<MeshDevice>& Tensor::mesh() const { return state_->mesh; }

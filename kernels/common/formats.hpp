@@ -39,6 +39,7 @@ struct BFloat16 {
   template <class F>
   TTNN_INLINE Like<std::uint32_t, F> encode(F value) {
     const auto bits = bits_as<Like<std::uint32_t, F>>(value);
+    // NOLINTNEXTLINE(misc-redundant-expression): the test for NaN that vectors have too.
     return value != value ? (bits >> 16) | 0x40U : shift_and_round<16>(bits);
   }
 };

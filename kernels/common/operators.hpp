@@ -19,7 +19,7 @@ TTNN_INLINE V extreme(V a, V b) {
     using U = Like<std::conditional_t<sizeof(Element<V>) == 4, std::uint32_t, std::uint64_t>, V>;
     // Equal numbers differ at most in the sign of zero.
     const V tie = bits_as<V>(kMax ? bits_as<U>(a) & bits_as<U>(b) : bits_as<U>(a) | bits_as<U>(b));
-    return a != a ? a : (a == b ? tie : picked);
+    return a != a ? a : (a == b ? tie : picked);  // NOLINT(misc-redundant-expression)
   }
 }
 

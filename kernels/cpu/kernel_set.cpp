@@ -4,7 +4,7 @@
 
 namespace ttnn_ccl::kernels::cpu {
 
-static constexpr KernelSet named(const char* name) { return {name, copy, reduce_lines}; }
+static constexpr KernelSet named(const char* name) noexcept { return {name, copy, reduce_lines}; }
 
 #ifdef TTNN_CCL_ISA_AVX512
 constinit const KernelSet kAvx512Kernels = named("avx512");

@@ -19,7 +19,9 @@ struct Backend {
   MeshOptions options;
   std::string isa{};
 
-  friend void PrintTo(const Backend& backend, std::ostream* out) { *out << backend.name; }
+  friend std::ostream& operator<<(std::ostream& out, const Backend& backend) {
+    return out << backend.name;
+  }
 };
 
 inline std::vector<Backend> all_backends() {
