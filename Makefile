@@ -1,0 +1,62 @@
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build/dev
+WERROR ?= OFF
+
+BIN := $(abspath $(VENV))/bin
+TOOLS := $(VENV)/.requirements-installed
+CXX_FILES = $(shell find cpp kernels tests $(wildcard examples) \
+                         -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
+export PATH := $(BIN):$(PATH)
+
+# An editable install. $(1) says whether the C++ tests are built too, against the same objects.
+install = $(BIN)/pip install --quiet --no-build-isolation --editable '.[llama]' \
+	--config-settings=build-dir=$(BUILD) \
+	--config-settings=cmake.define.TTNN_CCL_TESTS=$(1) \
+	--config-settings=cmake.define.TTNN_CCL_WERROR=$(WERROR)
+
+.PHONY: help demo build build-tests test lint format clean
+.NOTPARALLEL:
+
+help: ## Show this list
+	@awk -F ':.*## ' 'NF == 2 && /^[a-z]/ {printf "make %-8s%s\n", $$1, $$2}' Makefile
+
+demo: build ## Generate text with a Llama that is sharded over a mesh
+	$(BIN)/ttnn-ccl llama
+
+build: $(TOOLS) ## Build the library and install it in the virtual environment
+	@echo 'Building in $(BUILD). The first time takes a few minutes.'
+	$(call install,OFF)
+
+build-tests: $(TOOLS)
+	scripts/get-googletest.sh $(BUILD)
+	@echo 'Building in $(BUILD), with the C++ tests. The first time takes a few minutes.'
+	$(call install,ON)
+
+test: build-tests ## Build, and run the C++ and the Python tests
+	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	$(BIN)/pytest
+
+lint: build-tests ## Run ruff, mypy, clang-format and clang-tidy
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
+	$(BIN)/run-clang-tidy.py -quiet -hide-progress -p $(BUILD) '/(cpp|kernels)/.*\.cpp$$'
+
+format: $(TOOLS) ## Format the sources in place
+	$(BIN)/ruff check --fix-only --quiet
+	$(BIN)/ruff format
+	@$(BIN)/clang-format -i $(CXX_FILES)
+
+clean: ## Remove what was built, but keep the virtual environment
+	rm -rf $(BUILD) dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+# torch goes first and alone, so that no other requirement gets to choose a build of it.
+$(TOOLS): requirements-dev.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet $(shell grep '^torch==' $<)
+	$(BIN)/pip install --quiet --requirement $<
+	@touch $@
