@@ -8,6 +8,7 @@ import torch as _torch
 # Python run from a checkout finds the sources first; the extension is in the installed copy.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
+from ttnn_ccl import transformer
 from ttnn_ccl._collectives import all_gather, all_reduce, line_all_gather, reduce_scatter
 from ttnn_ccl._conversion import (
     aggregate_as_tensor,
@@ -55,6 +56,28 @@ from ttnn_ccl._mesh import (
 )
 from ttnn_ccl._shapes import MeshCoordinate, MeshShape, Shape
 from ttnn_ccl._tensor import Tensor
+from ttnn_ccl.compute._elementwise import (
+    UnaryOpType,
+    add,
+    gelu,
+    mul,
+    multiply,
+    relu,
+    silu,
+    subtract,
+)
+from ttnn_ccl.compute._map import map_shards
+from ttnn_ccl.compute._matmul import linear, matmul
+from ttnn_ccl.compute._movement import (
+    concat,
+    embedding,
+    permute,
+    reshape,
+    slice,
+    transpose,
+    typecast,
+)
+from ttnn_ccl.compute._reductions import argmax, rms_norm, softmax
 
 __version__ = "0.1.0"
 

@@ -1,0 +1,115 @@
+"""Running any torch function on each device's shards."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, overload
+
+import torch
+
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._mesh import MeshDevice
+from ttnn_ccl._storage import store
+from ttnn_ccl._tensor import Shards, Tensor, make_tensor
+from ttnn_ccl.compute._dispatch import unpack
+
+_OP = "map_shards"
+_Returned: TypeAlias = torch.Tensor | Sequence[torch.Tensor] | None
+
+
+@overload
+def map_shards(
+    fn: Callable[..., torch.Tensor], *tensors: Tensor, batched: bool = False
+) -> Tensor: ...
+@overload
+def map_shards(
+    fn: Callable[..., Sequence[torch.Tensor]], *tensors: Tensor, batched: bool = False
+) -> tuple[Tensor, ...]: ...
+@overload
+def map_shards(fn: Callable[..., None], *tensors: Tensor, batched: bool = False) -> None: ...
+def map_shards(fn: Callable[..., _Returned], *tensors: Tensor, batched: bool = False) -> Any:
+    """Calls `fn` with each device's shards of `tensors`, in row-major order.
+
+    Args:
+        fn: Takes a torch tensor for each of `tensors`, and returns a tensor, a tuple of them or
+            None. It may write to its arguments. What it returns is copied, and what it raises is
+            passed on.
+        batched: Gives `fn`'s arguments a leading device axis, which its results must keep. One
+            call then serves all devices if their shards have one shape and one memory.
+    """
+    if not callable(fn) or not tensors:
+        raise ArgumentTypeError(f"{_OP}: give a function, and then one or more tensors")
+    mesh, inputs = unpack(_OP, tensors)
+    # `fn` may write in ways that torch does not see, or be random, so no replica can be trusted.
+    for tensor in tensors:
+        tensor._mark_written(0)
+
+    with torch.no_grad():
+        if batched and not any(isinstance(each, tuple) for each in inputs):
+            returned, outputs = _call_once(fn, mesh, inputs)
+        else:
+            returned, outputs = _call_on_each(fn, mesh, inputs, batched)
+
+    first = tensors[0]
+    results = tuple(
+        make_tensor(data, mesh, 0, first._layout, first._memory_config) for data in outputs
+    )
+    if returned is None:
+        return None
+    return results[0] if isinstance(returned, torch.Tensor) else results
+
+
+def _call_once(
+    fn: Callable[..., _Returned], mesh: MeshDevice, stacks: list[Any]
+) -> tuple[_Returned, list[Shards]]:
+    # Aliases, so that an in-place change of shape does not reach the mesh tensors.
+    returned = fn(*[stack.detach() for stack in stacks])
+    outputs = _tensors_in(returned, mesh.get_num_devices())
+    return returned, [_dense_copy(output, mesh._place_of(0)) for output in outputs]
+
+
+def _call_on_each(
+    fn: Callable[..., _Returned], mesh: MeshDevice, inputs: list[Shards], batched: bool
+) -> tuple[_Returned, list[Shards]]:
+    kinds, rows = [], []
+    for device, shards in enumerate(zip(*inputs, strict=True)):
+        returned = fn(*[shard[None] if batched else shard.detach() for shard in shards])
+        outputs = _tensors_in(returned, 1 if batched else None)
+        kinds.append(_kind_of(returned))
+        if kinds[-1] != kinds[0]:
+            raise ArgumentError(
+                f"{_OP}: fn returned {kinds[0]} on device 0 but {kinds[-1]} on device {device}; "
+                "it must return the same on all"
+            )
+        # Copied at once, as the next call may reuse a buffer.
+        rows.append([(output[0] if batched else output).clone() for output in outputs])
+    return returned, [store(_OP, mesh, column) for column in zip(*rows, strict=True)]
+
+
+def _dense_copy(tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
+    return tensor.to(place, copy=True, memory_format=torch.contiguous_format)
+
+
+def _kind_of(returned: _Returned) -> str:
+    if returned is None:
+        return "None"
+    return "a tensor" if isinstance(returned, torch.Tensor) else f"a tuple of {len(returned)}"
+
+
+def _tensors_in(returned: object, devices: int | None) -> Sequence[torch.Tensor]:
+    """The tensors that `fn` returned. They must have a leading axis of `devices`, if given."""
+    if returned is None:
+        return ()
+    outputs = returned if isinstance(returned, tuple | list) else (returned,)
+    for output in outputs:
+        if not isinstance(output, torch.Tensor):
+            raise ArgumentTypeError(
+                f"{_OP}: fn returned a {type(output).__name__}; "
+                "return a torch tensor, a tuple of them or None"
+            )
+        if output.layout != torch.strided:
+            raise ArgumentError(f"{_OP}: fn returned a {output.layout} tensor; return a dense one")
+        if devices is not None and output.shape[:1] != (devices,):
+            raise ArgumentError(
+                f"{_OP}: fn returned shape {list(output.shape)}; "
+                f"when batched, it must keep the leading device axis of size {devices}"
+            )
+    return outputs

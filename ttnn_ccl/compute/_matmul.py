@@ -1,0 +1,105 @@
+"""Matrix products."""
+
+import math
+from functools import partial
+from typing import Any
+
+import torch
+
+from ttnn_ccl._dtypes import DType
+from ttnn_ccl._tensor import Tensor
+from ttnn_ccl.compute._dispatch import aligned, dispatch
+from ttnn_ccl.compute._elementwise import broadcast
+
+_FEW_ROWS = 32
+
+
+def _few_rows_product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """`rows @ weight.mT` on the CPU, where the time goes into reading `weight`.
+
+    With the weight on the left, BLAS streams it at memory bandwidth: twice the speed.
+    """
+    devices, outputs, width = weight.shape
+    if devices > 1:
+        return torch.bmm(weight, rows.mT).mT
+    # BLAS gives a product this thin one thread, so make a batch with a product for each.
+    parts = math.gcd(outputs, torch.get_num_threads())
+    columns = rows.mT.expand(parts, -1, -1)
+    product = torch.bmm(weight.view(parts, outputs // parts, width), columns)
+    return product.view(1, outputs, rows.shape[1]).mT
+
+
+def _product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
+    """`torch.matmul` of each device's two shards."""
+    if a.ndim == 1 or b.ndim == 1:
+        raise ValueError("both must have at least one dim")
+    if b.ndim == 2:
+        return _product(a, b.unsqueeze(-1)).squeeze(-1)
+    if a.ndim == 2:
+        return _product(a.unsqueeze(1), b).squeeze(-2)
+    if a.shape[-1] != b.shape[-2]:
+        raise ValueError(f"the inner sizes, {a.shape[-1]} and {b.shape[-2]}, must be equal")
+    if b.ndim > 3 and math.prod(b.shape[1:-2]) != 1:
+        return torch.matmul(aligned(a, b.ndim), aligned(b, a.ndim))
+
+    # Broadcasting would copy a lone matrix for each of a's batches, so fold those into its rows.
+    shape = (*aligned(a, b.ndim).shape[:-1], b.shape[-1])
+    rows, b = a.flatten(1, -2), b.flatten(1, -2)
+    if rows.shape[1] <= _FEW_ROWS and b.stride(1) == 1 and b.is_cpu and b.dtype is torch.float32:
+        return _few_rows_product(rows, b.mT).reshape(shape)
+    return torch.bmm(rows, b).view(shape)
+
+
+def _transposed(x: torch.Tensor) -> torch.Tensor:
+    if x.ndim < 3:
+        raise ValueError("one that is transposed must have at least two dims")
+    return x.mT
+
+
+def _linear(
+    a: torch.Tensor,
+    b: torch.Tensor,
+    bias: torch.Tensor | None = None,
+    *,
+    transpose_a: bool,
+    transpose_b: bool,
+) -> torch.Tensor:
+    product = _product(_transposed(a) if transpose_a else a, _transposed(b) if transpose_b else b)
+    return product if bias is None else broadcast(torch.add, product, bias)
+
+
+def matmul(
+    input_tensor_a: Tensor,
+    input_tensor_b: Tensor,
+    *,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """`a @ b` on each device, with `torch.matmul`'s broadcasting."""
+    kernel = partial(_linear, transpose_a=transpose_a, transpose_b=transpose_b)
+    tensors = [input_tensor_a, input_tensor_b]
+    return dispatch("matmul", kernel, tensors, dtype, memory_config, tuning)
+
+
+def linear(
+    input_tensor_a: Tensor,
+    input_tensor_b: Tensor,
+    *,
+    bias: Tensor | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """`a @ b + bias` on each device.
+
+    `b` is [inputs, outputs]. With `transpose_b` it is [outputs, inputs], as torch stores weights,
+    which on the CPU is the faster form for a few rows of float32.
+    """
+    kernel = partial(_linear, transpose_a=transpose_a, transpose_b=transpose_b)
+    tensors = [input_tensor_a, input_tensor_b] + ([] if bias is None else [bias])
+    return dispatch("linear", kernel, tensors, dtype, memory_config, tuning)

@@ -1,0 +1,179 @@
+"""Ops that pick and rearrange the elements of a shard. Each returns a copy."""
+
+import builtins
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from ttnn_ccl._dtypes import DType, to_torch_dtype
+from ttnn_ccl._enums import Layout, code_of
+from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl._shapes import Shape
+from ttnn_ccl._tensor import Tensor
+from ttnn_ccl.compute._dispatch import Kernel, aligned, axis_of, dispatch
+
+
+def _copy_of(
+    op: str,
+    view: Kernel,
+    tensor: Tensor,
+    dtype: DType | None,
+    memory_config: object,
+    tuning: dict[str, Any],
+) -> Tensor:
+    """A dense copy of `view` of `tensor`, converted to `dtype` on the way."""
+    target = None if dtype is None else to_torch_dtype(op, dtype)
+
+    def kernel(x: torch.Tensor) -> torch.Tensor:
+        return view(x).to(target or x.dtype, copy=True, memory_format=torch.contiguous_format)
+
+    return dispatch(op, kernel, [tensor], None, memory_config, tuning, rounds=False)
+
+
+def typecast(
+    input_tensor: Tensor, dtype: DType, *, memory_config: object = None, **tuning: Any
+) -> Tensor:
+    """Converts to `dtype`, as `torch.Tensor.to` does."""
+    return _copy_of("typecast", lambda x: x, input_tensor, dtype, memory_config, tuning)
+
+
+def reshape(
+    input_tensor: Tensor,
+    shape: Sequence[int],
+    *,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """Gives each shard `shape`, in which one size may be -1."""
+    sizes = Shape(shape)
+
+    def view(x: torch.Tensor) -> torch.Tensor:
+        try:
+            return x.view(x.shape[0], *sizes)
+        except RuntimeError:
+            volume = math.prod(x.shape[1:])
+            raise ValueError(
+                f"shape {list(sizes)} must hold {volume} elements, and have at most one -1"
+            ) from None
+
+    return _copy_of("reshape", view, input_tensor, dtype, memory_config, tuning)
+
+
+def transpose(
+    input_tensor: Tensor,
+    dim1: int,
+    dim2: int,
+    *,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """Swaps two dims of each shard."""
+    op = "transpose"
+
+    def view(x: torch.Tensor) -> torch.Tensor:
+        return x.transpose(axis_of(op, dim1, x), axis_of(op, dim2, x))
+
+    return _copy_of(op, view, input_tensor, dtype, memory_config, tuning)
+
+
+def permute(
+    input_tensor: Tensor,
+    dims: Sequence[int],
+    *,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """Puts the dims of each shard in the order `dims`."""
+
+    def view(x: torch.Tensor) -> torch.Tensor:
+        axes = [axis_of("permute", dim, x) for dim in dims]
+        if sorted(axes) != list(range(1, x.ndim)):
+            raise ValueError(f"dims {list(dims)} must name each dim once")
+        return x.permute(0, *axes)
+
+    return _copy_of("permute", view, input_tensor, dtype, memory_config, tuning)
+
+
+def slice(
+    input_tensor: Tensor,
+    slice_start: Sequence[int],
+    slice_end: Sequence[int],
+    slice_step: Sequence[int] | None = None,
+    *,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """`shard[start:end:step]` on every dim, with Python's rules for negative and large bounds."""
+
+    def view(x: torch.Tensor) -> torch.Tensor:
+        rank = x.ndim - 1
+        steps = [1] * rank if slice_step is None else slice_step
+        if not len(slice_start) == len(slice_end) == len(steps) == rank:
+            raise ValueError(
+                f"start {list(slice_start)}, end {list(slice_end)} and step {list(steps)} "
+                f"must each have {rank} entries"
+            )
+        spans = zip(slice_start, slice_end, steps, strict=True)
+        return x[(builtins.slice(None), *[builtins.slice(*span) for span in spans])]
+
+    return _copy_of("slice", view, input_tensor, dtype, memory_config, tuning)
+
+
+def concat(
+    tensors: Sequence[Tensor],
+    dim: int = 0,
+    *,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """Joins each device's shards of `tensors` on `dim`."""
+    if not isinstance(tensors, list | tuple) or not tensors:
+        raise ArgumentError(f"concat: got {tensors!r}; give a list of one or more tensors")
+
+    def kernel(*parts: torch.Tensor) -> torch.Tensor:
+        axis = axis_of("concat", dim, parts[0])
+        if len({(x.ndim, *x.shape[:axis], *x.shape[axis + 1 :]) for x in parts}) > 1:
+            raise ValueError(f"they may differ only on dim {dim}")
+        return torch.cat(parts, axis)
+
+    return dispatch("concat", kernel, tensors, dtype, memory_config, tuning)
+
+
+def _look_up(ids: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
+    if ids.is_floating_point() or ids.dtype is torch.bool:
+        raise ValueError("the ids must be integers")
+    if table.ndim < 3 or math.prod(table.shape[1:-2]) != 1:
+        raise ValueError("the table must be [rows, width], or that with leading dims of 1")
+    ids, table = ids.long(), table.flatten(1, -2)
+    rows = table.shape[1]
+    # A bad index would cost a GPU its context. A graph's capture cannot wait for the check.
+    if ids.is_cuda and torch.cuda.is_current_stream_capturing():
+        ids = ids.clamp(0, rows - 1)
+    elif len(wrong := ids[(ids < 0) | (ids >= rows)]):
+        raise ValueError(f"id {int(wrong[0])} is out of range; the table has {rows} rows")
+    return table[aligned(torch.arange(len(table), device=table.device), ids.ndim), ids]
+
+
+def embedding(
+    input_tensor: Tensor,
+    weight: Tensor,
+    *,
+    layout: Layout | None = None,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """For each id in `input_tensor`, that row of the device's own shard of `weight`."""
+    op = "embedding"
+    tensors = [input_tensor, weight]
+    result = dispatch(op, _look_up, tensors, dtype, memory_config, tuning, rounds=False)
+    if layout is not None:
+        result._layout = Layout(code_of(op, "layout", layout, Layout))
+    return result
