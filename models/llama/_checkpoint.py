@@ -1,0 +1,73 @@
+"""Reading parts of the tensors in a model's safetensors files."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from safetensors import SafetensorError, safe_open
+
+from ._files import ModelFiles, summary
+
+_SINGLE_FILE = "model.safetensors"
+_INDEX = "model.safetensors.index.json"
+_FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
+
+
+class Checkpoint:
+    """The files are mapped, so only the parts that are read take memory."""
+
+    def __init__(self, files: ModelFiles) -> None:
+        self._files = files
+        self._file_of: dict[str, Any] = {}
+        for name in self._file_names():
+            if (path := files.find(name)) is None:
+                raise files.error(f"{name} is missing, though {_INDEX} lists it")
+            try:
+                file = safe_open(path, framework="pt")
+            except (SafetensorError, OSError) as error:
+                raise files.error(f"{name} is damaged or cut off: {summary(error)}") from error
+            self._file_of.update(dict.fromkeys(file.keys(), file))
+
+    def _file_names(self) -> list[str]:
+        if self._files.find(_SINGLE_FILE) is not None:
+            return [_SINGLE_FILE]
+        if (index := self._files.read_json(_INDEX)) is None:
+            raise self._files.error(f"found neither {_SINGLE_FILE} nor {_INDEX}")
+        if not isinstance(weight_map := index.get("weight_map"), dict):
+            raise self._files.error(f"{_INDEX} has no weight_map")
+        return sorted(set(map(str, weight_map.values())))
+
+    def embedding_and_head(self, tied: bool) -> tuple[str, str]:
+        """The modules to load these two from, which are one if they share their weight."""
+        table, head = "model.embed_tokens", "lm_head"
+        stored = [name for name in (table, head) if f"{name}.weight" in self._file_of]
+        if not tied or not stored:
+            return table, table if tied else head
+        # As in transformers, a head that is stored with values of its own overrules the config.
+        if len(stored) == 2 and not torch.equal(
+            *(self._whole(f"{name}.weight") for name in stored)
+        ):
+            return table, head
+        return stored[0], stored[0]
+
+    def _whole(self, name: str) -> torch.Tensor:
+        values: torch.Tensor = self._file_of[name].get_tensor(name)
+        return values
+
+    def read(self, name: str, shape: Sequence[int], part: range, dim: int = 0) -> torch.Tensor:
+        """The entries `part` of `dim` of the tensor `name`, which must have `shape`."""
+        if name not in self._file_of:
+            raise self._files.error(f"tensor {name} is missing")
+        stored = self._file_of[name].get_slice(name)
+        if stored.get_shape() != list(shape):
+            raise self._files.error(
+                f"tensor {name} has shape {stored.get_shape()}; config.json implies {list(shape)}"
+            )
+        if stored.get_dtype() not in _FLOAT_TYPES:
+            raise self._files.error(
+                f"tensor {name} has dtype {stored.get_dtype()}; use {', '.join(_FLOAT_TYPES)}"
+            )
+        # safetensors refuses an empty slice that starts at the end.
+        entries = slice(part.start, part.stop) if part else slice(0, 0)
+        values: torch.Tensor = stored[(*[slice(None)] * dim, entries)]
+        return values

@@ -1,0 +1,162 @@
+"""The transformer. Activations are replicated, and each block ends in one all_reduce."""
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+
+import ttnn_ccl as ttnn
+
+from ._cache import KVCache
+from ._checkpoint import Checkpoint
+from ._config import read_config
+from ._files import ModelFiles
+from ._sharding import Layer, Weights
+
+_DTYPES = (ttnn.float32, ttnn.bfloat16, ttnn.float16)
+_PREFILL_CHUNK = 256  # Tokens. It bounds the memory that a long prompt's mask and scores take.
+
+
+class _Step(NamedTuple):
+    """All that the devices are told about the tokens of one forward pass."""
+
+    tokens: ttnn.Tensor  # [batch, count]
+    slots: ttnn.Tensor  # [count]
+    cos: ttnn.Tensor  # [batch, 1, count, head_dim]
+    sin: ttnn.Tensor  # The same, with the first half negated.
+    mask: ttnn.Tensor  # [batch, 1, count, the cache's capacity]
+
+
+class Llama:
+    """A Llama-architecture checkpoint, sharded over all devices of a mesh.
+
+    Args:
+        model: A folder, or a name on the Hugging Face hub.
+        mesh: Of any shape and size.
+        dtype: Of the weights, the activations and the KV cache.
+        topology: Of the collectives.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        mesh: ttnn.MeshDevice,
+        *,
+        dtype: ttnn.DataType = ttnn.float32,
+        topology: ttnn.Topology | None = None,
+    ) -> None:
+        if not isinstance(mesh, ttnn.MeshDevice):
+            raise ttnn.ArgumentTypeError(f"llama: mesh is {mesh!r}; use one from open_mesh_device")
+        if dtype not in _DTYPES:
+            choices = ", ".join(f"ttnn_ccl.{each.value}" for each in _DTYPES)
+            raise ttnn.ArgumentError(f"llama: dtype is {dtype!r}; use {choices}")
+        files = ModelFiles(model)
+        self._config = read_config(files)
+        self._weights = Weights(Checkpoint(files), self._config, mesh, dtype)
+        self._mesh = mesh
+        self._dtype = dtype
+        self._topology = topology
+
+    @property
+    def vocab_size(self) -> int:
+        return self._config.vocab
+
+    @property
+    def context_length(self) -> int:
+        """The most tokens that a sequence may have, its prompt included."""
+        return self._config.context
+
+    @property
+    def eos_token_ids(self) -> frozenset[int]:
+        return self._config.eos_ids
+
+    def _prefill(self, prompts: Sequence[Sequence[int]]) -> tuple[torch.Tensor, KVCache]:
+        """The logits of the token after each prompt, and the cache to go on with."""
+        longest = max(map(len, prompts))
+        padding = [longest - len(prompt) for prompt in prompts]
+        shape = (len(prompts), self._weights.kv_heads.size, 0, self._config.head_dim)
+        cache = KVCache(self._config.layers, self._send(torch.empty(shape), self._dtype), padding)
+        tokens = torch.tensor(
+            [[0] * pad + [*ids] for pad, ids in zip(padding, prompts, strict=True)]
+        )
+        for chunk in tokens.split(_PREFILL_CHUNK, dim=1):
+            logits = self._forward(chunk, cache)
+        return logits, cache
+
+    def _forward(self, tokens: torch.Tensor, cache: KVCache) -> torch.Tensor:
+        """Appends `tokens`, [batch, count], and returns the next one's logits, [batch, vocab]."""
+        logits = self._run(self._step(tokens, cache), cache)
+        first_replica = ttnn.get_device_tensors(logits)[0]
+        return ttnn.to_torch(first_replica, ttnn.float32)[:, 0, : self._config.vocab]
+
+    def _step(self, tokens: torch.Tensor, cache: KVCache) -> _Step:
+        slots, positions, visible = cache.advance(tokens.shape[1])
+        angles = positions[:, None, :, None] * self._config.rope_frequencies
+        cos, sin = angles.cos() * self._config.rope_scale, angles.sin() * self._config.rope_scale
+        return _Step(
+            tokens=self._send(tokens),
+            slots=self._send(slots),
+            cos=self._send(torch.cat([cos, cos], -1), self._dtype),
+            sin=self._send(torch.cat([-sin, sin], -1), self._dtype),
+            mask=self._send(torch.where(visible[:, None], 0.0, -torch.inf), self._dtype),
+        )
+
+    def _send(self, tensor: torch.Tensor, dtype: ttnn.DataType | None = None) -> ttnn.Tensor:
+        return ttnn.from_torch(tensor, dtype, device=self._mesh)
+
+    def _run(self, step: _Step, cache: KVCache) -> ttnn.Tensor:
+        """The forward pass proper. Nothing in it reads from the host or writes to it."""
+        weights = self._weights
+        x = self._sum(weights.embedding_term(step.tokens))
+        for layer, (keys, values) in zip(weights.layers, cache.layers, strict=True):
+            term = self._attention(layer, self._norm(x, layer.attention_norm), keys, values, step)
+            x = ttnn.add(x, self._sum(term))
+            term = self._mlp(layer, self._norm(x, layer.mlp_norm))
+            x = ttnn.add(x, self._sum(term))
+        last = ttnn.slice(x, [0, -1, 0], x.shape)
+        logits = weights.head(self._norm(last, weights.norm))
+        return ttnn.all_gather(logits, dim=-1, topology=self._topology)
+
+    def _sum(self, term: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.all_reduce(term, topology=self._topology)
+
+    def _norm(self, x: ttnn.Tensor, weight: ttnn.Tensor) -> ttnn.Tensor:
+        return ttnn.rms_norm(x, epsilon=self._config.norm_epsilon, weight=weight)
+
+    def _mlp(self, layer: Layer, x: ttnn.Tensor) -> ttnn.Tensor:
+        return layer.down(ttnn.multiply(self._config.activation(layer.gate(x)), layer.up(x)))
+
+    def _attention(
+        self, layer: Layer, x: ttnn.Tensor, keys: ttnn.Tensor, values: ttnn.Tensor, step: _Step
+    ) -> ttnn.Tensor:
+        queries = ttnn.map_shards(
+            _rotate_and_store, layer.qkv(x), step.cos, step.sin, step.slots, keys, values,
+            batched=True,
+        )  # fmt: skip
+        heads = ttnn.transformer.scaled_dot_product_attention(
+            queries, keys, values, attn_mask=step.mask, is_causal=False
+        )
+        return layer.output(ttnn.map_shards(_join_heads, heads, batched=True))
+
+
+def _rotate_and_store(
+    qkv: torch.Tensor,
+    cos: torch.Tensor,
+    sin: torch.Tensor,
+    slots: torch.Tensor,
+    keys: torch.Tensor,
+    values: torch.Tensor,
+) -> torch.Tensor:
+    """Applies rope, writes the keys and the values to their slots, and returns the queries."""
+    kv_heads, _, head_dim = keys.shape[-3:]
+    heads = torch.unflatten(qkv, -1, (-1, head_dim)).transpose(-3, -2)
+    qk, v = heads[..., :-kv_heads, :, :], heads[..., -kv_heads:, :, :]
+    qk = qk * cos + qk.roll(head_dim // 2, -1) * sin
+    keys.index_copy_(-2, slots[0], qk[..., -kv_heads:, :, :])
+    values.index_copy_(-2, slots[0], v)
+    return qk[..., :-kv_heads, :, :]
+
+
+def _join_heads(heads: torch.Tensor) -> torch.Tensor:
+    return heads.transpose(-3, -2).flatten(-2)
