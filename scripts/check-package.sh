@@ -24,7 +24,7 @@ for source in "${@:-sdist}"; do
       "$python" -m build --outdir dist "$root" >build.log 2>&1 || { cat build.log && exit 1; }
       requirement="$(echo dist/*.whl)[llama]"
       ;;
-    git) requirement="ttnn_ccl[llama] @ git+file://$root" ;;
+    git) requirement="git+file://$root" ;;
     folder) requirement="${root}[llama]" ;;
     *) echo "Unknown source '$source'; use sdist, git or folder." >&2 && exit 2 ;;
   esac
