@@ -2,6 +2,7 @@
 #pragma once
 
 #include "core/error.hpp"
+#include "ops/all_reduce_fused.hpp"
 #include "ops/collectives.hpp"
 #include "ops/host.hpp"
 #include "ops/mesh_device.hpp"

@@ -44,7 +44,7 @@ std::vector<Location> collect(Builder& builder, int owner, int group_size) {
 }  // namespace
 
 Program build_direct(const ProgramKey& key) {
-  if (key.algorithm == Algorithm::OneShot) return build_one_shot(key);
+  if (key.algorithm == Algorithm::OneShot && key.size > 1) return build_one_shot(key);
 
   const bool reduces = key.collective != Collective::AllGather;
   const bool publishes = key.collective != Collective::ReduceScatter && key.size > 1;

@@ -2,6 +2,7 @@
 
 #include "bindings/bindings.hpp"
 #include "bindings/torch_host.hpp"
+#include "ops/all_reduce_fused.hpp"
 
 namespace ttnn_ccl::bindings {
 namespace {
@@ -10,27 +11,63 @@ namespace {
 /// output's shards with the axes along which those are replicated.
 template <class... Own, class Op>
 void bind(py::module_& module, const char* name, Op op) {
-  module.def(name, [name, op](const std::shared_ptr<MeshDevice>& mesh, py::handle shards,
-                              AxisSet replicated, bool stack_results, py::handle output,
-                              py::handle cluster_axis, int topology, py::handle num_links,
-                              Own... own) {
-    TorchHost host(name, mesh, stack_results);
-    const Tensor input = host.input(shards);
-    input.set_replicated(replicated);
-    CallOptions options;
-    options.host = &host;
-    options.topology = static_cast<Topology>(topology);
-    options.cluster_axis = to_optional_integer(name, "cluster_axis", cluster_axis);
-    options.num_links = to_optional_integer(name, "num_links", num_links).value_or(1);
-    if (!output.is_none()) options.output = host.output(output);
-    const Tensor result = op(input, options, own...);
-    return py::make_tuple(host.finish(result), result.replicated());
-  });
+  module.def(name,
+             [name, op](const std::shared_ptr<MeshDevice>& mesh, py::handle shards,
+                        AxisSet replicated, int results, py::handle output, py::handle cluster_axis,
+                        int topology, py::handle num_links, Own... own) {
+               TorchHost host(name, mesh, static_cast<TorchHost::Results>(results));
+               const Tensor input = host.input(shards, replicated);
+               CallOptions options;
+               options.host = &host;
+               options.topology = static_cast<Topology>(topology);
+               options.cluster_axis = to_optional_integer(name, "cluster_axis", cluster_axis);
+               options.num_links = to_optional_integer(name, "num_links", num_links).value_or(1);
+               if (!output.is_none()) options.output = host.output(output);
+               const Tensor result = op(input, options, own...);
+               return py::make_tuple(host.finish(result), result.replicated());
+             });
+}
+
+/// `residual`, `norm_weight` and `bias` are None or pairs of shards and replicated axes, and
+/// `scale` may be a float too. Returns the shards of each output, and the axes they are replicated
+/// along.
+py::tuple fused(const std::shared_ptr<MeshDevice>& mesh, py::handle shards, AxisSet replicated,
+                int results, int fusion_op, py::handle residual, py::handle norm_weight,
+                py::handle bias, py::handle scale, double eps, bool swizzled, int strategy,
+                py::handle cluster_axis) {
+  constexpr const char* kOp = "all_reduce_fused";
+  TorchHost host(kOp, mesh, static_cast<TorchHost::Results>(results));
+  const auto operand = [&](py::handle given, const char* name) -> std::optional<Tensor> {
+    if (given.is_none()) return std::nullopt;
+    const auto [data, axes] = given.cast<std::pair<py::handle, AxisSet>>();
+    return host.input(data, axes, name);
+  };
+  FusedOptions options;
+  options.residual = operand(residual, "residual");
+  options.norm_weight = operand(norm_weight, "norm_weight");
+  options.bias = operand(bias, "bias");
+  if (py::isinstance<py::float_>(scale)) {
+    options.scale = scale.cast<double>();
+  } else if (const auto tensor = operand(scale, "scale")) {
+    options.scale = *tensor;
+  }
+  options.eps = eps;
+  options.scale_layout = swizzled ? ScaleLayout::Swizzled : ScaleLayout::Linear;
+  options.strategy = static_cast<AllReduceStrategy>(strategy);
+  options.cluster_axis = to_optional_integer(kOp, "cluster_axis", cluster_axis);
+  options.host = &host;
+
+  const std::vector<Tensor> outputs = all_reduce_fused(
+      host.input(shards, replicated), static_cast<AllReduceFusionOp>(fusion_op), options);
+  py::list data;
+  for (const Tensor& output : outputs) data.append(host.finish(output));
+  return py::make_tuple(data, outputs.front().replicated());
 }
 
 }  // namespace
 
 void bind_collectives(py::module_& module) {
+  module.def("all_reduce_fused", &fused);
   bind<py::handle>(module, "all_gather", [](auto& input, auto& options, py::handle dim) {
     return all_gather(input, to_integer("all_gather", "dim", dim), options);
   });

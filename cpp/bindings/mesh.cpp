@@ -16,7 +16,7 @@ std::shared_ptr<MeshDevice> open(Shape dims, std::vector<int> gpus, std::optiona
 /// Uninitialised shards with the dtype of the tensor `like`.
 py::object empty(const std::shared_ptr<MeshDevice>& mesh, std::vector<Shape> shapes,
                  py::handle like) {
-  TorchHost host("tensor", mesh, /*stack_results=*/true);
+  TorchHost host("tensor", mesh, TorchHost::Results::Stack);
   torch::ElementType type = torch::element_type(like, torch::view_of("tensor", like));
   const DType dtype = type.core;
   host.set_element_type(std::move(type));

@@ -15,12 +15,16 @@ py::dict describe(int collective, int topology, int strategy, std::int64_t group
   ProgramKey key{.collective = static_cast<Collective>(collective),
                  .algorithm = algorithm_for(static_cast<Topology>(topology)),
                  .size = MeshShape{group_size}.size()};
-  std::int64_t chunk_length = ceil_div(count, key.size);
+  std::vector<Chunk> cuts;
   if (key.collective == Collective::AllReduce) {
     key.algorithm = all_reduce_algorithm(static_cast<Topology>(topology),
                                          static_cast<AllReduceStrategy>(strategy), key.size,
                                          count * element_bytes);
-    chunk_length = all_reduce_chunk_length(count, chunk_count(key));
+    cut_flat({0, count}, chunk_count(key), cuts);
+  } else {
+    for (int rank = 0; rank < key.size; ++rank) {
+      cuts.push_back({slice_of(count, ceil_div(count, key.size), rank).size(), {}, {}});
+    }
   }
   const VerifiedProgram verified(build_program(key));
 
@@ -31,7 +35,7 @@ py::dict describe(int collective, int topology, int strategy, std::int64_t group
   }
   const auto elements = [&](const std::vector<int>& chunks) {
     std::int64_t total = 0;
-    for (const int chunk : chunks) total += slice_of(count, chunk_length, chunk).size();
+    for (const int chunk : chunks) total += cuts[chunk].count;
     return total;
   };
   using py::literals::operator""_a;

@@ -51,6 +51,7 @@ struct Library {
   py::object is_neg = checked(PyUnicode_InternFromString("is_neg"));
   py::tuple allocation_keywords =
       py::make_tuple(dtype, checked(PyUnicode_InternFromString("device")));
+  std::vector<py::object> known_dtypes{};  // As in kKnownTypes.
   const dlpack::Exchange* exchange =
       py::capsule(tensor_type.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack::Exchange>();
 };
@@ -63,6 +64,9 @@ const Library& library() {
         if (loaded.exchange->version.major != dlpack::kMajorVersion) {
           fail<Error>("torch has DLPack ", loaded.exchange->version.major, "; ttnn_ccl needs ",
                       dlpack::kMajorVersion);
+        }
+        for (const KnownType& known : kKnownTypes) {
+          loaded.known_dtypes.emplace_back(loaded.module.attr(concat(known.core).c_str()));
         }
         return loaded;
       })
@@ -104,7 +108,7 @@ ElementType element_type(py::handle tensor, const dlpack::View& view) {
 
 ElementType element_type(DType dtype) {
   const auto* known = std::ranges::find(kKnownTypes, dtype, &KnownType::core);
-  return {dtype, to_dlpack(*known), library().module.attr(concat(dtype).c_str())};
+  return {dtype, to_dlpack(*known), library().known_dtypes[known - kKnownTypes.begin()]};
 }
 
 bool is_tensor(py::handle object) {

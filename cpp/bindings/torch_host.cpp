@@ -31,23 +31,23 @@ std::string text_of(py::handle object) { return py::str(object); }
 
 dlpack::View TorchHost::dense_view(py::handle tensor, int device, int first_dim, bool is_output) {
   const dlpack::View view = torch::view_of(op_, tensor);
-  const char* owner = is_output ? "output_tensor's shard " : "shard ";
+  const auto shard = [&] { return concat(op_, ": ", argument_, "'s shard ", device); };
   const auto gpu = mesh_->gpu_of(device);
   const bool on_gpu = view.device_type == dlpack::DeviceType::Cuda;
   const bool on_cpu = view.device_type == dlpack::DeviceType::Cpu ||
                       view.device_type == dlpack::DeviceType::PinnedHost;
   if (gpu ? !on_gpu || view.device_index != *gpu : !on_cpu) {
-    fail(op_, ": ", owner, device, " is on ", text_of(tensor.attr("device")), "; it must be on ",
+    fail(shard(), " is on ", text_of(tensor.attr("device")), "; it must be on ",
          gpu ? concat("cuda:", *gpu) : "cpu");
   }
   if (!type_) type_ = torch::element_type(tensor, view);
   if (view.dtype != type_->dlpack) {
-    fail(op_, ": ", owner, device, " has dtype ", text_of(tensor.attr("dtype")),
-         "; it must have the input's, ", text_of(type_->object));
+    fail(shard(), " has dtype ", text_of(tensor.attr("dtype")), "; it must have ",
+         text_of(type_->object));
   }
   for (int dim = 0; is_output && dim < view.rank; ++dim) {
     if (view.shape[dim] > 1 && view.strides[dim] == 0 && view.data != nullptr) {
-      fail(op_, ": ", owner, device, " is an expanded view; give each element memory of its own");
+      fail(shard(), " is an expanded view; give each element memory of its own");
     }
   }
   if (torch::is_dense(tensor, view, first_dim)) return view;
@@ -62,8 +62,8 @@ Tensor TorchHost::borrow(py::handle shards, bool is_output) {
   std::vector<std::byte*> addresses(devices);
   const auto check_count = [&](std::int64_t count) {
     if (count == devices) return;
-    fail(op_, ": ", is_output ? "output_tensor" : "the input", " has ", count,
-         " shards; give one for each of the ", devices, " devices");
+    fail(op_, ": ", argument_, " has ", count, " shards; give one for each of the ", devices,
+         " devices");
   };
   const auto borrowed = [&](ShardShapes shapes) {
     return Tensor::borrow(mesh_, type_.value().core, std::move(shapes), std::move(addresses));
@@ -92,12 +92,16 @@ Tensor TorchHost::borrow(py::handle shards, bool is_output) {
   return borrowed(ShardShapes(std::move(shapes)));
 }
 
-Tensor TorchHost::input(py::handle shards) {
+Tensor TorchHost::input(py::handle shards, AxisSet replicated, const char* name) {
   type_.reset();
-  return borrow(shards, false);
+  argument_ = name;
+  Tensor tensor = borrow(shards, false);
+  tensor.set_replicated(replicated);
+  return tensor;
 }
 
 Tensor TorchHost::output(py::handle shards) {
+  argument_ = "output_tensor";
   return results_.emplace_back(borrow(shards, true), py::reinterpret_borrow<py::object>(shards))
       .first;
 }
@@ -119,7 +123,7 @@ Tensor TorchHost::allocate_on_cpu(const torch::ElementType& type, ShardShapes sh
   Tensor tensor = Tensor::empty(mesh_, type.core, std::move(shapes));
   const auto owner = tensor.pin(op_);
   const int devices = mesh_->size();
-  if (stack_results_ && tensor.shapes().is_uniform()) {
+  if (form_ == Results::Stack && tensor.shapes().is_uniform()) {
     const std::int64_t pitch = devices > 1 ? tensor.data(1) - tensor.data(0) : tensor.bytes(0);
     results_.emplace_back(
         tensor, torch::wrap(tensor.data(0), owner, type, prepend(devices, tensor.shape()),
@@ -140,7 +144,7 @@ Tensor TorchHost::allocate_on_gpu(const torch::ElementType& type, ShardShapes sh
   const int devices = mesh_->size();
   py::object shards;
   std::vector<std::byte*> addresses(devices);
-  if (shapes.is_uniform() && mesh_->gpus().size() == 1) {
+  if (form_ != Results::Separate && shapes.is_uniform() && mesh_->gpus().size() == 1) {
     constexpr std::int64_t kAlignment = 16;  // What the kernels' widest accesses need.
     const std::int64_t pitch = round_up(byte_size(shapes[0], type.core), kAlignment);
     shards = torch::allocate_on(mesh_->gpus().front(), type, prepend(devices, shapes[0]),
@@ -148,7 +152,7 @@ Tensor TorchHost::allocate_on_gpu(const torch::ElementType& type, ShardShapes sh
                                         dense_strides(shapes[0])));
     std::byte* first = data_of(torch::view_of(op_, shards));
     for (int device = 0; device < devices; ++device) addresses[device] = first + device * pitch;
-    if (!stack_results_) shards = shards.attr("unbind")();
+    if (form_ == Results::Views) shards = shards.attr("unbind")();
   } else {
     py::tuple separate(devices);
     for (int device = 0; device < devices; ++device) {

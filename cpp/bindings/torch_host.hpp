@@ -17,12 +17,18 @@ namespace ttnn_ccl::bindings {
 /// axis, or a tuple with a tensor for each device.
 class TorchHost final : public Host {
  public:
-  /// With `stack_results`, equal shards in one memory come back as a stack.
-  TorchHost(std::string_view op, std::shared_ptr<MeshDevice> mesh, bool stack_results)
-      : op_(op), mesh_(std::move(mesh)), stack_results_(stack_results) {}
+  /// The form of results whose shards are equal and in one memory. Others are always separate.
+  enum class Results : std::uint8_t {
+    Stack,
+    Views,     ///< A tuple, whose tensors may share a storage. That saves allocations on a GPU.
+    Separate,  ///< A tuple of tensors with a storage each, as torch's custom ops must return.
+  };
 
-  /// A shard that is not dense is read through a copy.
-  Tensor input(py::handle shards);
+  TorchHost(std::string_view op, std::shared_ptr<MeshDevice> mesh, Results results)
+      : op_(op), mesh_(std::move(mesh)), form_(results) {}
+
+  /// A shard that is not dense is read through a copy. `name` is the argument's, for errors.
+  Tensor input(py::handle shards, AxisSet replicated, const char* name = "the input");
 
   /// Must follow input(), whose dtype it must have. A shard that is not dense is written by
   /// finish().
@@ -46,7 +52,8 @@ class TorchHost final : public Host {
 
   std::string_view op_;
   std::shared_ptr<MeshDevice> mesh_;
-  bool stack_results_;
+  Results form_;
+  const char* argument_ = "";  // The one being borrowed.
   std::optional<torch::ElementType> type_;
   std::vector<py::object> copies_;
   std::vector<std::pair<py::handle, py::handle>> write_backs_;  // The target, and its dense copy.

@@ -1,6 +1,9 @@
 #pragma once
 
 #include <cstdint>
+#include <vector>
+
+#include "core/shape.hpp"
 
 namespace ttnn_ccl {
 
@@ -26,6 +29,17 @@ struct Chunk {
   Window input;
   Window output;
 };
+
+/// Appends the `count` chunks into which an all_reduce cuts `elements`. Their length is a multiple
+/// of 64, so that they start on cache lines. Ring and line sums depend on it.
+inline void cut_flat(Range elements, int count, std::vector<Chunk>& chunks) {
+  const std::int64_t length = round_up(ceil_div(elements.size(), count), 64);
+  for (int index = 0; index < count; ++index) {
+    const Range slice = slice_of(elements.size(), length, index);
+    const Window window = Window::dense(elements.begin + slice.begin, slice.size());
+    chunks.push_back({slice.size(), window, window});
+  }
+}
 
 /// How the sources of a reduction are bracketed.
 enum class Order : std::uint8_t {

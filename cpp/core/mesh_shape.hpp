@@ -24,7 +24,9 @@ struct Groups {
   int rank_stride = 1;
   AxisSet axes = 0;  ///< The axes whose coordinate varies within a group.
 
-  int device(int group, int rank) const { return group * group_stride + rank * rank_stride; }
+  constexpr int device(int group, int rank) const {
+    return group * group_stride + rank * rank_stride;
+  }
 };
 
 /// The extent of a 1-D or 2-D mesh. Devices are numbered row-major.

@@ -2,32 +2,32 @@
 
 namespace ttnn_ccl {
 
-Tensor all_reduce(const Tensor& input, ReduceType op, const CallOptions& options,
-                  AllReduceStrategy strategy) {
-  const Call call("all_reduce", input, options);
+Call::Plan plan_all_reduce(const Call& call, ReduceType op, Topology topology,
+                           AllReduceStrategy strategy) {
   call.check_shapes_agree();
   call.check_reducible(op);
+  const Tensor& input = call.input();
   const Groups& groups = call.groups();
-  const Algorithm algorithm =
-      all_reduce_algorithm(options.topology, strategy, groups.size, input.bytes(0));
+  const Algorithm algorithm = all_reduce_algorithm(topology, strategy, groups.size, input.bytes(0));
 
-  const int per_group = chunk_count({Collective::AllReduce, algorithm, groups.size});
   std::vector<Chunk> chunks;
   chunks.reserve(input.mesh()->size());
   for (int group = 0; group < groups.count; ++group) {
-    const std::int64_t count = volume(call.shape(group));
-    for (int index = 0; index < per_group; ++index) {
-      const Range slice = slice_of(count, all_reduce_chunk_length(count, per_group), index);
-      const Window window = Window::dense(slice.begin, slice.size());
-      chunks.push_back({slice.size(), window, window});
-    }
+    cut_flat({0, volume(call.shape(group))},
+             chunk_count({Collective::AllReduce, algorithm, groups.size}), chunks);
   }
-  return call.run({.collective = Collective::AllReduce,
-                   .algorithm = algorithm,
-                   .op = op,
-                   .output_shapes = input.shapes(),
-                   .chunks = std::move(chunks),
-                   .replicated = input.replicated() | groups.axes});
+  return {.collective = Collective::AllReduce,
+          .algorithm = algorithm,
+          .op = op,
+          .output_shapes = input.shapes(),
+          .chunks = std::move(chunks),
+          .replicated = input.replicated() | groups.axes};
+}
+
+Tensor all_reduce(const Tensor& input, ReduceType op, const CallOptions& options,
+                  AllReduceStrategy strategy) {
+  const Call call("all_reduce", input, options);
+  return call.run(plan_all_reduce(call, op, options.topology, strategy));
 }
 
 }  // namespace ttnn_ccl

@@ -115,16 +115,26 @@ void Call::check_output(const Tensor& output, const ShardShapes& shapes, bool ma
   check_no_overlap(op_, std::move(extents), may_be_input);
 }
 
+Host& Call::host() const {
+  static Host default_host;
+  return options_.host != nullptr ? *options_.host : default_host;
+}
+
+Tensor Call::allocate(DType dtype, ShardShapes shapes) const {
+  return host().allocate(input_.mesh(), dtype, std::move(shapes));
+}
+
 Tensor Call::run(Plan plan) const {
-  Host default_host;
-  Host& host = options_.host != nullptr ? *options_.host : default_host;
-  const auto& mesh = input_.mesh();
   if (options_.output) {
     check_output(*options_.output, plan.output_shapes, plan.collective == Collective::AllReduce);
   }
-  Tensor output = options_.output
-                      ? *options_.output
-                      : host.allocate(mesh, input_.dtype(), std::move(plan.output_shapes));
+  Tensor output = options_.output ? *options_.output : allocate(input_.dtype(), plan.output_shapes);
+  launch(std::move(plan), output);
+  return output;
+}
+
+void Call::launch(Plan plan, const Tensor& output) const {
+  const auto& mesh = input_.mesh();
   const auto pinned_output = output.pin(op_);
 
   Launch launch{.program = mesh->program_cache().get({plan.collective, plan.algorithm, groups_.size,
@@ -132,7 +142,9 @@ Tensor Call::run(Plan plan) const {
                 .groups = groups_,
                 .dtype = input_.dtype(),
                 .op = plan.op,
-                .chunks = std::move(plan.chunks)};
+                .chunks = std::move(plan.chunks),
+                .fusion = plan.fusion,
+                .epilogues = std::move(plan.epilogues)};
   launch.inputs.reserve(mesh->size());
   launch.outputs.reserve(mesh->size());
   for (int group = 0; group < groups_.count; ++group) {
@@ -143,17 +155,16 @@ Tensor Call::run(Plan plan) const {
       launch.traffic += input_.bytes(device) + output.bytes(device);
     }
   }
-  for (const int gpu : mesh->gpus()) launch.streams.push_back(host.stream(gpu));
+  for (const int gpu : mesh->gpus()) launch.streams.push_back(host().stream(gpu));
 
   const bool may_be_long = mesh->gpus().empty() && (mesh->execution() == Execution::Concurrent ||
                                                     launch.traffic >= kMinBlockingTraffic);
   if (may_be_long) {
-    host.run_blocking([&] { executor_->run(launch); });
+    host().run_blocking([&] { executor_->run(launch); });
   } else {
     executor_->run(launch);
   }
   output.set_replicated(plan.replicated);
-  return output;
 }
 
 }  // namespace ttnn_ccl

@@ -29,6 +29,7 @@ class Call {
  public:
   Call(std::string_view op, const Tensor& input, const CallOptions& options);
 
+  const Tensor& input() const { return input_; }
   const Groups& groups() const { return groups_; }
   const Shape& shape(int group, int rank = 0) const {
     return input_.shape(groups_.device(group, rank));
@@ -60,10 +61,18 @@ class Call {
     ShardShapes output_shapes;
     std::vector<Chunk> chunks;  ///< By group, and then by index.
     AxisSet replicated;         ///< Of the output.
+    std::optional<Fusion> fusion{};
+    std::vector<Epilogue> epilogues{};  ///< By group, and then by rank.
   };
+
+  /// Launches into the caller's output tensor, or into a new one.
   Tensor run(Plan plan) const;
 
+  Tensor allocate(DType dtype, ShardShapes shapes) const;
+  void launch(Plan plan, const Tensor& output) const;
+
  private:
+  Host& host() const;
   void check_output(const Tensor& output, const ShardShapes& shapes, bool may_be_input) const;
 
   std::string_view op_;
@@ -73,5 +82,9 @@ class Call {
   std::shared_ptr<void> pinned_input_;
   Groups groups_;
 };
+
+/// Checks the input, too.
+Call::Plan plan_all_reduce(const Call& call, ReduceType op, Topology topology,
+                           AllReduceStrategy strategy);
 
 }  // namespace ttnn_ccl

@@ -38,10 +38,4 @@ Tensor all_reduce(const Tensor& input, ReduceType op = ReduceType::Sum,
                   const CallOptions& options = {},
                   AllReduceStrategy strategy = AllReduceStrategy::Auto);
 
-/// The elements in each chunk of an all_reduce of `count` elements. Ring and line sums depend on
-/// it.
-constexpr std::int64_t all_reduce_chunk_length(std::int64_t count, int chunks) {
-  return round_up(ceil_div(count, chunks), 64);  // So that chunks start on cache lines.
-}
-
 }  // namespace ttnn_ccl

@@ -16,7 +16,8 @@ std::shared_ptr<MeshDevice> MeshDevice::open(MeshShape shape, MeshOptions option
 MeshDevice::MeshDevice(MeshShape shape, MeshOptions options)
     : shape_(std::move(shape)),
       gpus_(std::move(options.gpus)),
-      execution_(options.execution.value_or(Execution::Tiled)),
+      execution_(
+          options.execution.value_or(gpus_.size() > 1 ? Execution::Concurrent : Execution::Tiled)),
       programs_(build_program) {
   if (options.timeout.count() <= 0) {
     fail("open_mesh_device: timeout ", options.timeout.count(), " ms must be positive");
@@ -24,11 +25,16 @@ MeshDevice::MeshDevice(MeshShape shape, MeshOptions options)
   const bool tiled = execution_ == Execution::Tiled;
   if (gpus_.empty()) {
     executor_ = tiled ? cpu::make_tiled_executor() : cpu::make_concurrent_executor(options.timeout);
-  } else if (gpus_.size() == 1 && tiled) {
-    executor_ = cuda::make_tiled_executor(gpus_.front());
-  } else {
-    fail("open_mesh_device: on CUDA, use one GPU and tiled execution");
+    return;
   }
+  if (gpus_.size() != 1 && std::ssize(gpus_) != size()) {
+    fail("open_mesh_device: ", gpus_.size(), " GPUs for a ", shape_, " mesh; give 1 or ", size());
+  }
+  if (tiled && gpus_.size() > 1) {
+    fail("open_mesh_device: tiled execution needs all devices on one GPU; use concurrent");
+  }
+  executor_ = tiled ? cuda::make_tiled_executor(gpus_.front())
+                    : cuda::make_concurrent_executor(gpus_, size(), options.timeout);
 }
 
 void MeshDevice::close() {

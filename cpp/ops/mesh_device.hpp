@@ -14,9 +14,9 @@
 namespace ttnn_ccl {
 
 struct MeshOptions {
-  /// Where the devices live: none for the CPU, or one CUDA ordinal that all devices share.
+  /// Where the devices live: none for the CPU, one CUDA ordinal that all share, or one for each.
   std::vector<int> gpus{};
-  /// By default, tiled.
+  /// By default, tiled, unless each device has its own entry in `gpus`.
   std::optional<Execution> execution{};
   /// How long a device waits for a peer before the call fails.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);

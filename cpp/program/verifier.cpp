@@ -39,8 +39,9 @@ struct Rank {
   std::size_t next_step = 0;
   Clock clock;
   std::vector<Slot> slots;
-  std::vector<Symbol> output;   // By chunk.
-  std::vector<Semaphore> from;  // By signaller.
+  std::vector<Symbol> output;    // By chunk.
+  std::vector<Semaphore> from;   // By signaller.
+  std::vector<int> stage_reads;  // The chunks of the input read since the last signal or wait.
 };
 
 class Verifier {
@@ -93,6 +94,7 @@ class Verifier {
 
   bool try_step(int r, const Step& step) {
     for (const int peer : step.peers) check_link(r, peer);
+    if (step.kind != Step::Kind::Reduce) ranks_[r].stage_reads.clear();
     if (step.kind == Step::Kind::Wait) return try_wait(ranks_[r], step.peers);
     if (step.kind == Step::Kind::Signal) {
       const auto clock = std::make_shared<const Clock>(ranks_[r].clock);
@@ -143,6 +145,9 @@ class Verifier {
       }
       write(r, step.chunk, destination, value);
     }
+    if (std::ranges::count(step.sources, Buffer::Input, &Location::buffer) > 0) {
+      ranks_[r].stage_reads.push_back(step.chunk);
+    }
   }
 
   Slot& slot_at(int r, const Location& location) {
@@ -163,7 +168,9 @@ class Verifier {
       return Symbols::input(r);
     }
     const Slot& slot = slot_at(r, source);
-    if (slot.value == kUnwritten || ranks_[r].clock[slot.writer] < slot.moment) {
+    // A rank's own write counts once it has signalled, which ends the stage.
+    const int passed = ranks_[r].clock[slot.writer] - (slot.writer == r ? 1 : 0);
+    if (slot.value == kUnwritten || passed < slot.moment) {
       reject_step(r, "races: nothing orders it after a write of ", source);
     }
     if (slot.chunk != chunk) reject_step(r, "finds chunk ", slot.chunk, " in ", source);
@@ -183,6 +190,10 @@ class Verifier {
     }
     if (!receivers(key_, chunk).contains(r)) reject_step(r, "has no such output chunk");
     if (ranks_[r].output[chunk] != kUnwritten) reject_step(r, "writes its output twice");
+    if (key_.collective == Collective::AllReduce &&
+        std::ranges::count(ranks_[r].stage_reads, chunk) > 0) {
+      reject_step(r, "races: its output may be the input that another step of the stage reads");
+    }
     ranks_[r].output[chunk] = value;
   }
 

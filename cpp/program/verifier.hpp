@@ -15,6 +15,7 @@ namespace ttnn_ccl {
 ///  - Unfinished reductions stay in the accumulator's type, so a result is rounded once.
 ///  - Direct programs reduce in tree order. Rings and lines touch only neighbours.
 ///  - No schedule deadlocks, and none reads a slot before it is written.
+///  - The steps between two signals or waits, a stage, may run in any order or all at once.
 ///  - An all_reduce reads each input chunk before it writes that output chunk, so they may alias.
 ///  - No rank can finish a round before all have begun it. A fast rank is thus at most one round
 ///    ahead, and two sets of slots keep any sequence of programs apart.

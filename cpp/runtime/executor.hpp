@@ -4,10 +4,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
 #include "core/chunk.hpp"
+#include "core/epilogue.hpp"
 #include "core/mesh_shape.hpp"
 #include "program/verifier.hpp"
 
@@ -35,6 +37,10 @@ struct Launch {
   std::vector<Stream> streams{};  ///< For each entry of the mesh's list of GPUs.
   std::int64_t traffic = 0;       ///< The bytes of all inputs and outputs.
 
+  /// Makes an all_reduce a fused one. Its outputs are then the `z` of the epilogues.
+  std::optional<Fusion> fusion{};
+  std::vector<Epilogue> epilogues{};
+
   int chunks_per_group() const { return static_cast<int>(program->flows().size()); }
   std::span<const Chunk> chunks_of(int group) const {
     const auto count = static_cast<std::size_t>(chunks_per_group());
@@ -42,6 +48,9 @@ struct Launch {
   }
   std::byte* input(int group, int rank) const { return inputs[group * groups.size + rank]; }
   std::byte* output(int group, int rank) const { return outputs[group * groups.size + rank]; }
+  const Epilogue& epilogue(int group, int rank) const {
+    return epilogues[group * groups.size + rank];
+  }
 };
 
 /// Holds one device back, to test that the others do not run over it.
@@ -57,7 +66,7 @@ class Executor {
 
   virtual void run(const Launch& launch) = 0;
 
-  /// Waits until every launch has finished.
+  /// Waits until every launch has finished, and throws if one of them has failed.
   virtual void synchronize() {}
 
   /// Has an effect only where devices run on their own.

@@ -87,6 +87,7 @@ struct MiniFloat {
 
 using Float16 = MiniFloat<std::uint16_t, 5, 10, 0x7C00, 0x7E00>;
 using Float8E4M3 = MiniFloat<std::uint8_t, 4, 3, 0x7E, 0x7F>;
+using Float4E2M1 = MiniFloat<std::uint8_t, 2, 1, 7, 7>;
 
 template <class Format>
 inline constexpr bool kIsNarrow = sizeof(typename Format::Stored) < sizeof(typename Format::Wide);

@@ -77,8 +77,9 @@ inline constexpr bool kIsNeeded =
     !(std::is_integral_v<typename Format::Wide> && std::is_signed_v<typename Format::Wide>);
 
 /// Calls `visit` with the format of a Reduction's dtype.
+TTNN_EITHER_SIDE
 template <class Visit>
-static auto visit_format(DType dtype, const Visit& visit) {
+TTNN_INLINE auto visit_format(DType dtype, const Visit& visit) {
   switch (dtype) {
     case DType::Float8E4M3: return visit(Float8E4M3{});
     case DType::BFloat16: return visit(BFloat16{});

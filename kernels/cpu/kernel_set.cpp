@@ -1,10 +1,13 @@
 // The build compiles this file once for each instruction set. All but the one table must have
 // internal linkage; a test checks that.
 #include "kernels/cpu/collectives.hpp"
+#include "kernels/cpu/epilogue.hpp"
 
 namespace ttnn_ccl::kernels::cpu {
 
-static constexpr KernelSet named(const char* name) noexcept { return {name, copy, reduce_lines}; }
+static constexpr KernelSet named(const char* name) noexcept {
+  return {name, copy, reduce_lines, finish_row};
+}
 
 #ifdef TTNN_CCL_ISA_AVX512
 constinit const KernelSet kAvx512Kernels = named("avx512");

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "core/chunk.hpp"
+#include "core/epilogue.hpp"
 #include "kernels/common/operators.hpp"
 
 namespace ttnn_ccl::kernels::cpu {
@@ -44,6 +45,8 @@ struct KernelSet {
   void (*copy)(const Block&);
   /// `row_bytes` must be a multiple of kLineBytes. A destination may be one of the sources.
   void (*reduce_lines)(const Block&, const Recipe&);
+  /// `sum` is the tensor that holds the row's sum, which may be the device's `z`.
+  void (*finish_row)(DType, const Fusion&, const Epilogue&, std::int64_t row, const std::byte* sum);
 };
 
 extern const KernelSet kBaselineKernels;

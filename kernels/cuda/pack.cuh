@@ -1,6 +1,7 @@
 // Sixteen bytes of a tensor in one thread's registers.
 #pragma once
 
+#include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
 #include <cstddef>
@@ -13,6 +14,12 @@
 namespace ttnn_ccl::kernels::cuda {
 
 using Raw = uint4;
+
+#if __CUDA_ARCH__ >= 800
+inline constexpr bool kHasBFloat16Instructions = true;
+#else
+inline constexpr bool kHasBFloat16Instructions = false;
+#endif
 
 template <class Format>
 inline constexpr int kPackElements = sizeof(Raw) / sizeof(typename Format::Stored);
@@ -77,13 +84,18 @@ template <class Format>
 __device__ __forceinline__ Raw narrow(const WidePack<Format>& wide) {
   Pack<typename Format::Stored, kPackElements<Format>> stored;
   TTNN_UNROLL
-  for (int i = 0; i < kPackElements<Format>; ++i) {
+  for (int i = 0; i < kPackElements<Format>; i += 2) {
+    const auto put = [&](auto pair) { std::memcpy(stored.at + i, &pair, sizeof pair); };
     if constexpr (std::is_same_v<Format, Float16>) {
-      stored.at[i] = __half_as_ushort(__float2half_rn(wide.at[i]));
+      put(__floats2half2_rn(wide.at[i], wide.at[i + 1]));
+    } else if constexpr (std::is_same_v<Format, BFloat16> && kHasBFloat16Instructions) {
+      put(__floats2bfloat162_rn(wide.at[i], wide.at[i + 1]));
     } else if constexpr (kIsNarrow<Format>) {
       stored.at[i] = Format::encode(wide.at[i]);
+      stored.at[i + 1] = Format::encode(wide.at[i + 1]);
     } else {
       stored.at[i] = wide.at[i];
+      stored.at[i + 1] = wide.at[i + 1];
     }
   }
   return bits_as<Raw>(stored);

@@ -1,23 +1,14 @@
-// The tiled kernels' interface. A whole call travels as the kernel's argument, so a launch uploads
-// nothing, and a CUDA graph that captures it needs nothing kept alive.
+// The interface of the collectives under tiled execution.
 #pragma once
-
-#include <cuda_runtime_api.h>
 
 #include <cstddef>
 #include <cstdint>
 
 #include "core/chunk.hpp"
 #include "kernels/common/operators.hpp"
+#include "kernels/cuda/launch.hpp"
 
 namespace ttnn_ccl::kernels::cuda {
-
-/// What a thread loads or stores at once.
-inline constexpr int kPackBytes = 16;
-
-// The argument's size adds to the cost of a launch, so it comes in two.
-inline constexpr int kSmallMesh = 32;
-inline constexpr int kLargeMesh = 256;
 
 struct TiledTask {
   Chunk bytes;  ///< Measured in bytes, not elements.

@@ -107,9 +107,15 @@ class ConcurrentExecutor final : public Executor {
       hooks.after_wait = [held] { std::this_thread::sleep_for(held.length); };
       hooks.after_wait();
     }
-    RankRunner(arena, rank, std::move(hooks))
-        .run({*launch.program, launch.dtype, launch.op, launch.chunks_of(group),
-              launch.input(group, rank), launch.output(group, rank)});
+    RankRunner runner(arena, rank, std::move(hooks));
+    const RankCall call{*launch.program,
+                        launch.dtype,
+                        launch.op,
+                        launch.chunks_of(group),
+                        launch.input(group, rank),
+                        launch.output(group, rank)};
+    launch.fusion ? runner.run_fused(call, *launch.fusion, launch.epilogue(group, rank))
+                  : runner.run(call);
   }
 
   Delay delay() const {

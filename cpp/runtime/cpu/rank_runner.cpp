@@ -42,6 +42,24 @@ void RankRunner::run(const RankCall& call) {
   }
 }
 
+void RankRunner::run_fused(RankCall call, const Fusion& fusion, const Epilogue& epilogue) {
+  constexpr std::int64_t kBatchElements = std::int64_t{64} << 10;
+  const StrictFloats strict;
+  const std::int64_t batch = ceil_div(kBatchElements, epilogue.width);
+  std::vector<Chunk> chunks;
+  for (std::int64_t index = 0; index * batch < epilogue.rows; ++index) {
+    const Range rows = slice_of(epilogue.rows, batch, index);
+    chunks.clear();
+    cut_flat({rows.begin * epilogue.width, rows.end * epilogue.width},
+             chunk_count(call.program.key()), chunks);
+    call.chunks = chunks;
+    run(call);
+    for (auto row = rows.begin; row < rows.end; ++row) {
+      active_kernels().finish_row(call.dtype, fusion, epilogue, row, epilogue.z);
+    }
+  }
+}
+
 void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
                            std::int64_t piece_length) {
   const int ranks = arena_.layout().ranks;

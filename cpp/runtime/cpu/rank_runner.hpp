@@ -38,6 +38,10 @@ class RankRunner {
 
   void run(const RankCall& call);
 
+  /// Sums a batch of rows at a time, and finishes them while the cache holds them. `call.chunks`
+  /// is not used: direct sums do not depend on where chunks are cut.
+  void run_fused(RankCall call, const Fusion& fusion, const Epilogue& epilogue);
+
  private:
   void run_round(const RankCall& call, int lane, std::int64_t piece, std::int64_t piece_length);
   void wait(int lane, int peer, std::uint64_t value) const;

@@ -38,32 +38,65 @@ Range tile_of(const Chunk& chunk, std::int64_t tile, std::int64_t tiles) {
   return slice_of(chunk.count, round_up(length, run <= length ? run : kLineBytes), tile);
 }
 
+void run_flow(const Launch& launch, int group, const Flow& flow, const Chunk& chunk, Range elements,
+              bool stream) {
+  if (elements.size() == 0) return;
+  const int size = launch.groups.size;
+  Transfer transfer(
+      active_kernels(), launch.dtype,
+      {kernels::make_reduction(launch.dtype, launch.op, size), flow.order, flow.rising});
+  for (int i = 0; i < flow.sources; ++i) {
+    transfer.add_source(Buffer::Input, launch.input(group, flow.source_rank(i, size)));
+  }
+  for (int i = 0; i < flow.receivers; ++i) {
+    transfer.add_destination(Buffer::Output, launch.output(group, flow.first_receiver + i));
+  }
+  transfer.run(chunk, elements, stream);
+}
+
+void run_collective(const Launch& launch) {
+  const bool stream = launch.traffic >= kMinStreamedTraffic;
+  const int chunks = launch.chunks_per_group();
+  const std::int64_t tiles = tile_count(launch);
+  parallel_for(launch.groups.count * tiles * chunks, launch.traffic, [&](std::int64_t task) {
+    const auto group = static_cast<int>(task / chunks / tiles);
+    const Chunk& chunk = launch.chunks_of(group)[task % chunks];
+    run_flow(launch, group, launch.program->flows()[task % chunks], chunk,
+             tile_of(chunk, task / chunks % tiles, tiles), stream);
+  });
+}
+
+/// A task sums a few rows into the last rank's output, and finishes them from there for every rank.
+void run_fused(const Launch& launch, const Fusion& fusion) {
+  constexpr std::int64_t kBatchElements = 4096;
+  const int last = launch.groups.size - 1;
+  Flow flow = launch.program->flows().front();  // Direct sums are alike for all chunks.
+  flow.first_receiver = static_cast<std::int16_t>(last);
+  flow.receivers = 1;
+  for (int group = 0; group < launch.groups.count; ++group) {
+    const Epilogue& holder = launch.epilogue(group, last);
+    const std::int64_t count = holder.rows * holder.width;
+    const Chunk whole{count, Window::dense(0, count), Window::dense(0, count)};
+    const std::int64_t batch = ceil_div(kBatchElements, holder.width);
+    parallel_for(ceil_div(holder.rows, batch), launch.traffic, [&](std::int64_t task) {
+      const Range rows = slice_of(holder.rows, batch, task);
+      run_flow(launch, group, flow, whole, {rows.begin * holder.width, rows.end * holder.width},
+               false);
+      for (int rank = 0; rank <= last; ++rank) {
+        for (auto row = rows.begin; row < rows.end; ++row) {
+          active_kernels().finish_row(launch.dtype, fusion, launch.epilogue(group, rank), row,
+                                      holder.z);
+        }
+      }
+    });
+  }
+}
+
 class TiledExecutor final : public Executor {
  public:
   void run(const Launch& launch) override {
-    const auto& kernels = active_kernels();
-    const int size = launch.groups.size;
-    const auto reduction = kernels::make_reduction(launch.dtype, launch.op, size);
-    const bool stream = launch.traffic >= kMinStreamedTraffic;
-    const int chunks = launch.chunks_per_group();
-    const std::int64_t tiles = tile_count(launch);
-
-    parallel_for(launch.groups.count * tiles * chunks, launch.traffic, [&](std::int64_t task) {
-      const auto group = static_cast<int>(task / chunks / tiles);
-      const Chunk& chunk = launch.chunks_of(group)[task % chunks];
-      const Flow& flow = launch.program->flows()[task % chunks];
-      const Range elements = tile_of(chunk, task / chunks % tiles, tiles);
-      if (elements.size() == 0) return;
-
-      Transfer transfer(kernels, launch.dtype, {reduction, flow.order, flow.rising});
-      for (int i = 0; i < flow.sources; ++i) {
-        transfer.add_source(Buffer::Input, launch.input(group, flow.source_rank(i, size)));
-      }
-      for (int i = 0; i < flow.receivers; ++i) {
-        transfer.add_destination(Buffer::Output, launch.output(group, flow.first_receiver + i));
-      }
-      transfer.run(chunk, elements, stream);
-    });
+    active_kernels();  // A bad TTNN_CCL_ISA must fail here, as a task may not throw.
+    launch.fusion ? run_fused(launch, *launch.fusion) : run_collective(launch);
   }
 };
 

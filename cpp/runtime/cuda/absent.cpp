@@ -19,4 +19,10 @@ void copy(int /*gpu*/, void* /*to*/, const void* /*from*/, std::int64_t /*bytes*
 
 std::unique_ptr<Executor> make_tiled_executor(int /*gpu*/) { fail(why_unusable()); }
 
+std::unique_ptr<Executor> make_concurrent_executor(const std::vector<int>& /*gpus*/,
+                                                   int /*devices*/,
+                                                   std::chrono::milliseconds /*timeout*/) {
+  fail(why_unusable());
+}
+
 }  // namespace ttnn_ccl::cuda

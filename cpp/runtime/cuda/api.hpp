@@ -3,13 +3,38 @@
 
 #include <cuda_runtime_api.h>
 
+#include <memory>
+
+#include "runtime/cuda/cuda.hpp"
+
 namespace ttnn_ccl::cuda {
 
 /// Throws an Error that says what failed while `doing`.
 void check(cudaError_t status, const char* doing);
 
 /// Throws unless `gpu` exists and can run the library's kernels.
-void require_usable(int gpu);
+Gpu require_usable(int gpu);
+
+void synchronize(int gpu);
+
+// On the current device. The stream does not wait for the default stream.
+using OwnedStream = std::shared_ptr<CUstream_st>;
+using OwnedEvent = std::shared_ptr<CUevent_st>;
+OwnedStream make_stream();
+OwnedEvent make_event();
+
+/// While it lives, this thread may allocate, free and wait on its own streams although a graph is
+/// being captured. None of that becomes part of the graph.
+class OutsideCapture {
+ public:
+  OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  ~OutsideCapture() { cudaThreadExchangeStreamCaptureMode(&mode_); }
+  OutsideCapture(const OutsideCapture&) = delete;
+  OutsideCapture& operator=(const OutsideCapture&) = delete;
+
+ private:
+  cudaStreamCaptureMode mode_ = cudaStreamCaptureModeRelaxed;
+};
 
 /// Makes `gpu` the calling thread's device while it lives.
 class DeviceGuard {

@@ -15,6 +15,7 @@ struct Gpu {
   std::string name;
   int compute_capability = 0;  ///< 90 for sm_90.
   std::int64_t memory_bytes = 0;
+  int multiprocessors = 0;
 };
 
 /// The architectures that kernels were compiled for. Empty in a build without CUDA.
@@ -31,5 +32,9 @@ std::shared_ptr<std::byte> allocate(int gpu, std::int64_t bytes);
 void copy(int gpu, void* to, const void* from, std::int64_t bytes);
 
 std::unique_ptr<Executor> make_tiled_executor(int gpu);
+
+/// `gpus` has one entry that all devices share, or one for each device.
+std::unique_ptr<Executor> make_concurrent_executor(const std::vector<int>& gpus, int devices,
+                                                   std::chrono::milliseconds timeout);
 
 }  // namespace ttnn_ccl::cuda

@@ -43,12 +43,13 @@ std::vector<Gpu> gpus() {
     cudaDeviceProp properties{};
     check(cudaGetDeviceProperties(&properties, gpu), "describing a GPU");
     result.push_back({properties.name, properties.major * 10 + properties.minor,
-                      static_cast<std::int64_t>(properties.totalGlobalMem)});
+                      static_cast<std::int64_t>(properties.totalGlobalMem),
+                      properties.multiProcessorCount});
   }
   return result;
 }
 
-void require_usable(int gpu) {
+Gpu require_usable(int gpu) {
   if (const std::string reason = why_unusable(); !reason.empty()) fail("backend cuda: ", reason);
   const std::vector<Gpu> all = gpus();
   if (gpu < 0 || gpu >= std::ssize(all)) {
@@ -57,13 +58,35 @@ void require_usable(int gpu) {
   if (all[gpu].compute_capability < 75) {
     fail("backend cuda:", gpu, " is sm_", all[gpu].compute_capability, "; use sm_75 or later");
   }
+  return all[gpu];
+}
+
+void synchronize(int gpu) {
+  const DeviceGuard guard(gpu);
+  check(cudaDeviceSynchronize(), "waiting for the GPU");
+}
+
+OwnedStream make_stream() {
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
+  return {stream, cudaStreamDestroy};
+}
+
+OwnedEvent make_event() {
+  cudaEvent_t event = nullptr;
+  check(cudaEventCreateWithFlags(&event, cudaEventDisableTiming), "making an event");
+  return {event, cudaEventDestroy};
 }
 
 std::shared_ptr<std::byte> allocate(int gpu, std::int64_t bytes) {
   const DeviceGuard guard(gpu);
+  const OutsideCapture outside;
   void* data = nullptr;
   check(cudaMalloc(&data, bytes), concat("allocating ", bytes, " bytes").c_str());
-  return {static_cast<std::byte*>(data), [](std::byte* freed) { cudaFree(freed); }};
+  return {static_cast<std::byte*>(data), [](std::byte* freed) {
+            const OutsideCapture while_freeing;
+            cudaFree(freed);
+          }};
 }
 
 void copy(int gpu, void* to, const void* from, std::int64_t bytes) {

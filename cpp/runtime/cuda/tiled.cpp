@@ -3,76 +3,74 @@
 
 #include <algorithm>
 
+#include "kernels/cuda/fused.hpp"
 #include "runtime/cuda/api.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/cuda/geometry.hpp"
 
 namespace ttnn_ccl::cuda {
 namespace {
 
-using kernels::cuda::kPackBytes;
-
-/// The widest access, up to a pack, to which every row of the chunk is aligned in every shard.
-int access_bytes(const Chunk& chunk, std::int64_t size, std::intptr_t address_bits) {
-  std::int64_t bits = address_bits | kPackBytes;
-  for (const Window& window : {chunk.input, chunk.output}) {
-    bits |= window.offset * size;
-    if (window.run != chunk.count) bits |= window.run * size | window.stride * size;
-  }
-  return static_cast<int>(bits & -bits);
-}
-
 template <int kCapacity>
-void launch_tiled(const Launch& launch) {
+cudaError_t launch_collective(const Launch& launch, cudaStream_t stream) {
   kernels::cuda::TiledCall<kCapacity> call;
   call.group_size = launch.groups.size;
   call.reduction = kernels::make_reduction(launch.dtype, launch.op, launch.groups.size);
   std::ranges::copy(launch.inputs, call.inputs);
   std::ranges::copy(launch.outputs, call.outputs);
-  std::intptr_t address_bits = 0;
-  for (std::size_t i = 0; i < launch.inputs.size(); ++i) {
-    address_bits |= reinterpret_cast<std::intptr_t>(launch.inputs[i]) |
-                    reinterpret_cast<std::intptr_t>(launch.outputs[i]);
-  }
-
-  const std::int64_t size = element_size(launch.dtype);
-  const auto in_bytes = [&](const Window& window) {
-    return Window{window.offset * size, window.run * size, window.stride * size};
-  };
+  const std::int64_t addresses = address_bits(launch);
   for (int group = 0; group < launch.groups.count; ++group) {
     for (int index = 0; index < launch.chunks_per_group(); ++index) {
-      const Chunk& chunk = launch.chunks_of(group)[index];
-      if (chunk.count == 0) continue;
+      const Chunk bytes = in_bytes(launch.chunks_of(group)[index], launch.dtype);
+      if (bytes.count == 0) continue;
       call.tasks[call.task_count++] = {
-          .bytes = {chunk.count * size, in_bytes(chunk.input), in_bytes(chunk.output)},
+          .bytes = bytes,
           .flow = launch.program->flows()[index],
           .first_device = static_cast<std::int16_t>(group * launch.groups.size),
-          .access_bytes = static_cast<std::int16_t>(access_bytes(chunk, size, address_bits))};
+          .access_bytes = static_cast<std::int16_t>(access_bytes(bytes, addresses))};
     }
   }
-  check(kernels::cuda::launch(call, static_cast<cudaStream_t>(launch.streams.front())),
-        "launching a collective");
+  return kernels::cuda::launch(call, stream);
+}
+
+template <int kCapacity>
+cudaError_t launch_fused(const Launch& launch, const Fusion& fusion, int multiprocessors,
+                         cudaStream_t stream) {
+  kernels::cuda::FusedCall<kCapacity> call;
+  call.dtype = launch.dtype;
+  call.fusion = fusion;
+  call.aligned = has_aligned_rows(launch);
+  call.group_count = launch.groups.count;
+  call.group_size = launch.groups.size;
+  // While there are too few rows to fill the GPU, it is quicker to repeat a row's sum than to wait.
+  const std::int64_t device_rows = launch.epilogues.front().rows * std::ssize(launch.epilogues);
+  call.devices_per_block = static_cast<int>(
+      std::clamp<std::int64_t>(ceil_div(device_rows, 2L * multiprocessors), 1, call.group_size));
+  std::ranges::copy(launch.inputs, call.inputs);
+  std::ranges::copy(launch.epilogues, call.devices);
+  return kernels::cuda::launch(call, stream);
 }
 
 class TiledExecutor final : public Executor {
  public:
-  explicit TiledExecutor(int gpu) : gpu_(gpu) { require_usable(gpu); }
+  explicit TiledExecutor(int gpu)
+      : gpu_(gpu), multiprocessors_(require_usable(gpu).multiprocessors) {}
 
   void run(const Launch& launch) override {
     const DeviceGuard guard(gpu_);
-    if (launch.inputs.size() <= kernels::cuda::kSmallMesh) {
-      launch_tiled<kernels::cuda::kSmallMesh>(launch);
-    } else {
-      launch_tiled<kernels::cuda::kLargeMesh>(launch);
-    }
+    auto* const stream = static_cast<cudaStream_t>(launch.streams.front());
+    with_capacity(launch.inputs.size(), [&](auto capacity) {
+      check(launch.fusion ? launch_fused<capacity>(launch, *launch.fusion, multiprocessors_, stream)
+                          : launch_collective<capacity>(launch, stream),
+            "launching a collective");
+    });
   }
 
-  void synchronize() override {
-    const DeviceGuard guard(gpu_);
-    check(cudaDeviceSynchronize(), "waiting for the GPU");
-  }
+  void synchronize() override { cuda::synchronize(gpu_); }
 
  private:
   int gpu_;
+  int multiprocessors_;
 };
 
 }  // namespace

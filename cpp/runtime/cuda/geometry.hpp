@@ -1,0 +1,32 @@
+// A launch in the terms of the CUDA kernels: bytes, and the widest access that is safe.
+#pragma once
+
+#include <cstdint>
+
+#include "kernels/cuda/launch.hpp"
+#include "runtime/executor.hpp"
+
+namespace ttnn_ccl::cuda {
+
+Chunk in_bytes(const Chunk& chunk, DType dtype);
+
+/// The bits of all shards' addresses, or-ed together.
+std::int64_t address_bits(const Launch& launch);
+
+/// The largest power of two, up to a pack, to which every row of `bytes` is aligned in every shard.
+int access_bytes(const Chunk& bytes, std::int64_t address_bits);
+
+/// Whether every row of every tensor of a fused launch starts on a pack and has whole octets.
+bool has_aligned_rows(const Launch& launch);
+
+/// Calls `use` with the smallest capacity of a kernel's argument that fits `entries`.
+template <class Use>
+void with_capacity(std::size_t entries, const Use& use) {
+  if (entries <= kernels::cuda::kSmallMesh) {
+    use(std::integral_constant<int, kernels::cuda::kSmallMesh>{});
+  } else {
+    use(std::integral_constant<int, kernels::cuda::kLargeMesh>{});
+  }
+}
+
+}  // namespace ttnn_ccl::cuda

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <vector>
+
+#include "kernels/cuda/concurrent.hpp"
+#include "program/verifier.hpp"
+
+namespace ttnn_ccl::cuda {
+
+/// What the concurrent kernels of one mesh keep in GPU memory. Parts are made on first use, which
+/// may be during the capture of a graph, and they stay where they are for as long as the mesh does.
+class Workspace {
+ public:
+  /// `gpus` has an entry for each device.
+  explicit Workspace(std::vector<int> gpus);
+
+  /// The most lanes for which every block of every device is resident at once.
+  int max_lanes() const { return max_lanes_; }
+
+  /// By device. Each way of grouping the mesh has its own, as its groups count their own rounds.
+  const std::vector<kernels::cuda::LaneMemory*>& lanes(AxisSet axes);
+
+  const kernels::cuda::FlatProgram& program(int gpu, const VerifiedProgram& program);
+
+  kernels::cuda::Status* status() const { return status_.get(); }
+
+  /// Forgets a failed call. No kernel may be running.
+  void reset();
+
+ private:
+  std::byte* keep(int gpu, std::int64_t bytes, const void* contents);
+
+  std::vector<int> gpus_;
+  int max_lanes_ = kernels::cuda::kMaxLanes;
+  std::shared_ptr<kernels::cuda::Status> status_;
+  std::vector<std::shared_ptr<std::byte>> allocations_;
+  std::map<AxisSet, std::vector<kernels::cuda::LaneMemory*>> lanes_;
+  std::map<std::pair<int, ProgramKey>, kernels::cuda::FlatProgram> programs_;
+};
+
+}  // namespace ttnn_ccl::cuda

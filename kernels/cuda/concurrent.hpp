@@ -1,0 +1,135 @@
+// The interface of concurrent execution on CUDA.
+//
+// Each device runs as a row of blocks, one for each lane. A block talks only to the blocks of the
+// same lane on its peers, through memory that no other lane touches, and it counts its rounds in
+// that memory. So calls of any sizes may follow each other, and a captured call may be replayed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "core/chunk.hpp"
+#include "core/epilogue.hpp"
+#include "core/mesh_shape.hpp"
+#include "kernels/common/operators.hpp"
+#include "kernels/cuda/launch.hpp"
+#include "program/program.hpp"
+
+namespace ttnn_ccl::kernels::cuda {
+
+inline constexpr int kMaxLanes = 32;
+inline constexpr int kSlotSetBytes = 128 << 10;
+
+/// What one round of a one-shot all-reduce brings to a block from all ranks together.
+inline constexpr int kOneShotBytes = 16 << 10;
+
+/// Four bytes of data and the flag that says they have come, twice. Each half is one atomic store.
+struct alignas(16) Parcel {
+  std::uint64_t halves[2];
+};
+inline constexpr int kParcelBytes = 8;
+
+/// One lane of one device. It starts as zeros.
+struct alignas(128) LaneMemory {
+  std::uint64_t rounds;
+  std::uint64_t one_shot_rounds;
+  std::uint32_t arrivals;  ///< Of the lanes that share a row of a fused all-reduce.
+  alignas(128) std::uint64_t semaphores[kMaxDevices];  ///< By signaller.
+  Parcel inbox[2][kOneShotBytes / kParcelBytes];
+  std::byte slots[2][kSlotSetBytes];
+};
+
+/// In host memory that kernels can write.
+struct Status {
+  std::uint32_t failed;
+  std::uint16_t awaited[kMaxDevices];  ///< By device: the one it gave up on, plus one.
+};
+
+/// A Location, or for a signal or a wait the peer and its count within the round.
+struct FlatOperand {
+  Buffer buffer;
+  std::uint8_t rank;
+  std::uint16_t index;
+};
+
+struct alignas(16) FlatStep {
+  Step::Kind kind;
+  std::uint16_t chunk;
+  std::uint16_t sources;  ///< Or peers.
+  std::uint16_t destinations;
+  std::uint32_t first_operand;
+  std::uint32_t stage_steps;  ///< The reductions from here to the next signal or wait.
+};
+
+/// A program in the GPU's memory.
+struct FlatProgram {
+  const FlatStep* steps;
+  const FlatOperand* operands;
+  const std::uint32_t* first_steps;  ///< By rank, and one more for the end.
+};
+
+struct Member {
+  std::byte* input;
+  std::byte* output;
+  LaneMemory* lanes;
+};
+
+/// The part of a call that is the same for all devices.
+struct Schedule {
+  Groups groups;
+  FlatProgram program;
+  Reduction reduction;
+  bool one_shot;
+  bool several_launches;  ///< Peers may then be on other GPUs.
+  int chunks_per_group;
+  int access_bytes;  ///< A power of two up to kPackBytes, to which all rows are aligned.
+  int piece_bytes;   ///< Of a chunk, in one round.
+  int slot_bytes;
+  int widening;  ///< The accumulator's size over the element's.
+  int first_device;
+  int delayed_device;
+  std::uint64_t delay_ns;
+  std::uint64_t timeout_ns;
+  Status* status;
+};
+
+/// Lists run by group, and then by rank or chunk.
+template <int kCapacity>
+struct ConcurrentCall {
+  Schedule schedule;
+  Member members[kCapacity];
+  Chunk chunks[kCapacity];  ///< Measured in bytes.
+};
+
+/// Lanes take turns at batches of rows. With fewer rows than lanes, several lanes sum a part of a
+/// row each, and the last to finish runs the epilogue.
+template <int kCapacity>
+struct ConcurrentFusedCall {
+  Schedule schedule;
+  Fusion fusion;
+  bool aligned;
+  int lanes_per_row;
+  std::int64_t batch_rows;
+  Member members[kCapacity];
+  Epilogue devices[kCapacity];
+};
+
+struct Grid {
+  int lanes;
+  int devices;  ///< From Schedule::first_device on.
+  /// Has the driver start all blocks together. It may run such launches only one at a time.
+  bool cooperative;
+  cudaStream_t stream;
+};
+
+template <int kCapacity>
+cudaError_t launch(const ConcurrentCall<kCapacity>& call, const Grid& grid);
+template <int kCapacity>
+cudaError_t launch(const ConcurrentFusedCall<kCapacity>& call, const Grid& grid);
+
+// These lower `blocks` to what a multiprocessor of the current GPU holds of the kernels at once.
+// Asking also loads the kernels, which must not be left until one of them is spinning.
+cudaError_t limit_to_collective_occupancy(int& blocks);
+cudaError_t limit_to_fused_occupancy(int& blocks);
+
+}  // namespace ttnn_ccl::kernels::cuda

@@ -1,0 +1,73 @@
+// The fused all-reduce, tiled. A block sums one row and finishes it for several devices in turn.
+// The sum waits in the last one's output, where the cache keeps it until it is overwritten.
+#include <algorithm>
+
+#include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/reduce.cuh"
+
+namespace ttnn_ccl::kernels::cuda {
+namespace {
+
+template <class Format, int kCapacity>
+__global__ void __launch_bounds__(kRowThreads, 2)
+    fuse_rows(const __grid_constant__ FusedCall<kCapacity> call) {
+  constexpr int kSize = sizeof(typename Format::Stored);
+  const int shares = (call.group_size + call.devices_per_block - 1) / call.devices_per_block;
+  const int group_start = blockIdx.x / shares % call.group_count * call.group_size;
+  const int first = group_start + blockIdx.x % shares * call.devices_per_block;
+  const int last = min(first + call.devices_per_block, group_start + call.group_size) - 1;
+  const std::int64_t row_bytes = call.devices[first].width * kSize;
+  std::byte* const sum = call.devices[last].z;
+  const auto size = static_cast<std::int16_t>(call.group_size);
+
+  const unsigned blocks_per_row = shares * call.group_count;
+  for (std::int64_t row = blockIdx.x / blocks_per_row; row < call.devices[first].rows;
+       row += gridDim.x / blocks_per_row) {
+    const std::int64_t start = row * row_bytes;
+    const auto prefetch_residual = [&](int device) {
+      if (const std::byte* residual = call.devices[device].residual) {
+        prefetch(residual + start, row_bytes);
+      }
+    };
+    const auto sum_row = [&](int bytes) {
+      for (auto at = start + threadIdx.x * bytes; at < start + row_bytes;
+           at += blockDim.x * bytes) {
+        const auto load = [&](int i) { return load_raw(call.inputs[group_start + i] + at, bytes); };
+        const auto total = reduce_packs<Format, ReduceType::Sum>({.sources = size}, load);
+        store_raw(sum + at, narrow<Format>(total), bytes);
+      }
+    };
+    prefetch_residual(first);
+    call.aligned ? sum_row(kPackBytes) : sum_row(kSize);
+    __syncthreads();
+    for (int device = first; device <= last; ++device) {
+      if (device < last) prefetch_residual(device + 1);
+      finish_row<Format>(call.fusion, call.devices[device], row, sum, call.aligned);
+    }
+  }
+}
+
+}  // namespace
+
+template <int kCapacity>
+cudaError_t launch(const FusedCall<kCapacity>& call, cudaStream_t stream) {
+  std::int64_t rows = 0;
+  std::int64_t width = 0;
+  for (int group = 0; group < call.group_count; ++group) {
+    rows = std::max(rows, call.devices[group * call.group_size].rows);
+    width = std::max(width, call.devices[group * call.group_size].width);
+  }
+  if (rows == 0) return cudaSuccess;
+  const int shares = (call.group_size + call.devices_per_block - 1) / call.devices_per_block;
+  const std::int64_t blocks = std::min<std::int64_t>(rows, 1 << 22) * shares * call.group_count;
+  const std::int64_t threads = std::min<std::int64_t>((width + 255) / 256 * 32, kRowThreads);
+  const auto kernel = visit_fused_format(
+      call.dtype, []<class Format>(Format) { return fuse_rows<Format, kCapacity>; });
+  kernel<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), 0, stream>>>(call);
+  return cudaGetLastError();
+}
+
+template cudaError_t launch(const FusedCall<kSmallMesh>&, cudaStream_t);
+template cudaError_t launch(const FusedCall<kLargeMesh>&, cudaStream_t);
+
+}  // namespace ttnn_ccl::kernels::cuda

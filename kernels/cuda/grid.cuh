@@ -1,0 +1,54 @@
+// What the concurrent kernels share: counting rounds, and being launched.
+#pragma once
+
+#include <algorithm>
+
+#include "kernels/cuda/fused.hpp"
+#include "kernels/cuda/lane.cuh"
+
+namespace ttnn_ccl::kernels::cuda {
+
+/// Carries a lane's count of rounds from call to call.
+class Rounds {
+ public:
+  __device__ explicit Rounds(const Lane& lane)
+      : stored_(lane.schedule.one_shot ? lane.memory(lane.rank).one_shot_rounds
+                                       : lane.memory(lane.rank).rounds),
+        next_(stored_) {}
+  __device__ ~Rounds() {
+    __syncthreads();
+    if (threadIdx.x == 0) stored_ = next_;
+  }
+  __device__ std::uint64_t take() { return next_++; }
+
+ private:
+  std::uint64_t& stored_;
+  std::uint64_t next_;
+};
+
+__device__ inline std::int64_t smaller(std::int64_t a, std::int64_t b) { return a < b ? a : b; }
+
+template <class Call>
+cudaError_t launch_on(void (*kernel)(Call), const Call& call, const Grid& grid) {
+  cudaLaunchAttribute cooperative{.id = cudaLaunchAttributeCooperative};
+  cooperative.val.cooperative = grid.cooperative;
+  const cudaLaunchConfig_t config{.gridDim = dim3(grid.lanes, grid.devices),
+                                  .blockDim = dim3(kRowThreads),
+                                  .stream = grid.stream,
+                                  .attrs = &cooperative,
+                                  .numAttrs = 1};
+  return cudaLaunchKernelEx(&config, kernel, call);
+}
+
+template <class... Kernels>
+cudaError_t limit_to_occupancy(int& blocks, Kernels... kernels) {
+  for (const void* kernel : {reinterpret_cast<const void*>(kernels)...}) {
+    int fit = 0;
+    const auto status = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&fit, kernel, kRowThreads, 0);
+    if (status != cudaSuccess) return status;
+    blocks = std::min(blocks, fit);
+  }
+  return cudaSuccess;
+}
+
+}  // namespace ttnn_ccl::kernels::cuda

@@ -1,0 +1,77 @@
+// One block's place in a concurrent call, and its bounded waits.
+#pragma once
+
+#include <cuda/atomic>
+
+#include "kernels/cuda/concurrent.hpp"
+
+namespace ttnn_ccl::kernels::cuda {
+
+struct Lane {
+  const Schedule& schedule;
+  const Member* members;  ///< Of this device's group.
+  int group;
+  int rank;
+
+  __device__ Lane(const Schedule& call, const Member* all) : schedule(call) {
+    const Groups& groups = call.groups;
+    group = groups.count == 1 ? 0 : device() / groups.group_stride % groups.count;
+    rank = device() / groups.rank_stride % groups.size;
+    members = all + group * groups.size;
+  }
+
+  __device__ int device() const { return schedule.first_device + blockIdx.y; }
+  __device__ int size() const { return schedule.groups.size; }
+  __device__ const Member& self() const { return members[rank]; }
+  __device__ LaneMemory& memory(int of_rank) const { return members[of_rank].lanes[blockIdx.x]; }
+};
+
+__device__ inline std::uint64_t nanoseconds() {
+  std::uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+__device__ inline void stall_if_delayed(const Lane& lane) {
+  if (lane.device() != lane.schedule.delayed_device) return;
+  for (const auto start = nanoseconds(); nanoseconds() - start < lane.schedule.delay_ns;) {
+    __nanosleep(200);
+  }
+}
+
+/// Spins until `ready()`. Returns false at the timeout, or soon after any other block's.
+template <class Ready>
+__device__ __forceinline__ bool spin_until(const Lane& lane, int peer, const Ready& ready) {
+  constexpr unsigned kSpinsPerLook = 1024;
+  constexpr std::uint64_t kNanosecondsPerLookAtHost = 5'000'000;
+  std::uint64_t start = 0;
+  std::uint64_t next_look = kNanosecondsPerLookAtHost;
+  for (unsigned spins = 1; !ready(); ++spins) {
+    if (spins % kSpinsPerLook != 0) continue;
+    if (start == 0) start = nanoseconds();
+    const std::uint64_t waited = nanoseconds() - start;
+    if (waited < next_look) continue;
+    next_look = waited + kNanosecondsPerLookAtHost;
+
+    volatile Status& status = *lane.schedule.status;
+    if (waited < lane.schedule.timeout_ns && status.failed == 0) continue;
+    // The late device finds its peers gone in the end, but must not blame them.
+    if (status.failed == 0 || waited >= lane.schedule.timeout_ns / 2) {
+      status.awaited[lane.device()] = lane.schedule.groups.device(lane.group, peer) + 1;
+    }
+    __threadfence_system();
+    status.failed = 1;
+    return false;
+  }
+  return true;
+}
+
+/// Calls `use` with an atomic view of `word`, no wider in scope than the peers are far.
+template <class Use>
+__device__ __forceinline__ auto with_atomic(const Lane& lane, std::uint64_t& word, const Use& use) {
+  return lane.schedule.several_launches
+             ? use(::cuda::atomic_ref<std::uint64_t, ::cuda::thread_scope_system>(word))
+             : use(::cuda::atomic_ref<std::uint64_t, ::cuda::thread_scope_device>(word));
+}
+
+}  // namespace ttnn_ccl::kernels::cuda

@@ -1,0 +1,16 @@
+// What the CUDA kernels' interfaces share. A whole call travels as its kernel's argument, so a
+// launch uploads nothing, and a CUDA graph that captures it needs nothing kept alive.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+namespace ttnn_ccl::kernels::cuda {
+
+/// What a thread loads or stores at once.
+inline constexpr int kPackBytes = 16;
+
+// The argument's size adds to the cost of a launch, so it comes in two capacities.
+inline constexpr int kSmallMesh = 32;
+inline constexpr int kLargeMesh = 256;
+
+}  // namespace ttnn_ccl::kernels::cuda
