@@ -26,6 +26,7 @@ from ttnn_ccl._enums import (
     ROW_MAJOR_LAYOUT,
     TILE_LAYOUT,
     TILE_SIZE,
+    AllReduceFusionOp,
     AllReduceStrategy,
     Layout,
     ReduceType,
@@ -38,6 +39,7 @@ from ttnn_ccl._errors import (
     Error,
     OutOfMemoryError,
 )
+from ttnn_ccl._fused import all_reduce_fused
 from ttnn_ccl._mappers import (
     ConcatMesh2dToTensor,
     ConcatMeshToTensor,

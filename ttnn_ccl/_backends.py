@@ -43,7 +43,7 @@ def _place(name: str | torch.device) -> torch.device:
     return torch.device("cuda", torch.cuda.current_device() if place.index is None else place.index)
 
 
-def resolve_backend(backend: Backend | None, devices: int) -> tuple[torch.device, ...]:
+def resolve_backend(backend: Backend | None, devices: int, tiled: bool) -> tuple[torch.device, ...]:
     """One torch device that the whole mesh shares, or one for each of its `devices`."""
     backend = default_backend() if backend is None else backend
     if isinstance(backend, str) or not isinstance(backend, Sequence):
@@ -55,4 +55,5 @@ def resolve_backend(backend: Backend | None, devices: int) -> tuple[torch.device
         )
     if len({place.type for place in places}) > 1:
         raise ArgumentError("open_mesh_device: backend mixes the CPU with GPUs; use one kind")
-    return places[:1] if len(set(places)) == 1 else places
+    shared = len(set(places)) == 1 and (tiled or places[0].type == "cpu")
+    return places[:1] if shared else places

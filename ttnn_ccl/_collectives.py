@@ -57,7 +57,7 @@ def run_collective(
         form.mesh._core,
         form.data,
         form.replicated,
-        form.stacks,
+        form.results,
         None if output_tensor is None else form.shards_of("output_tensor", output_tensor),
         cluster_axis,
         _DIRECT if topology is None else code_of(op, "topology", topology, Topology),

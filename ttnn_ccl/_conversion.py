@@ -97,6 +97,8 @@ def to_torch(
     """Copies a tensor to a torch tensor on the CPU. Several shards need a composer to join them."""
     op = "to_torch"
     shards = check_tensor(op, tensor)._shards(op)
+    if tensor._mesh is not None:
+        tensor._mesh._check_results()
     target = shards[0].dtype if dtype is None else to_torch_dtype(op, dtype)
     if mesh_composer is not None:
         if not isinstance(mesh_composer, MeshToTensor):
@@ -112,6 +114,8 @@ def to_torch(
 
 def _moved(op: str, tensor: Tensor, mesh: MeshDevice | None, memory_config: object) -> Tensor:
     shards = tensor._shards(op)
+    if tensor._mesh is not None:
+        tensor._mesh._check_results()
     replicated = tensor._replicated_axes()
     mesh_shape = tensor._mesh_shape if tensor._mesh is None else tensor._mesh.shape
     if mesh is not None and len(shards) == 1:

@@ -31,7 +31,7 @@ class _Collective(Protocol):
         mesh: Mesh,
         shards: _Shards,
         replicated: int,
-        stack_results: bool,
+        results: int,
         output: _Shards | None,
         cluster_axis: int | None,
         topology: int,
@@ -44,6 +44,25 @@ all_gather: _Collective  # own: dim
 line_all_gather: _Collective  # own: dim
 reduce_scatter: _Collective  # own: dim, math_op
 all_reduce: _Collective  # own: math_op, strategy
+
+_Operand: TypeAlias = tuple[_Shards, int] | None  # With the axes that it is replicated along.
+
+def all_reduce_fused(
+    mesh: Mesh,
+    shards: _Shards,
+    replicated: int,
+    results: int,
+    fusion_op: int,
+    residual: _Operand,
+    norm_weight: _Operand,
+    bias: _Operand,
+    scale: _Operand | float,
+    eps: float,
+    swizzled: bool,
+    strategy: int,
+    cluster_axis: int | None,
+    /,
+) -> tuple[list[_Shards], int]: ...
 
 @type_check_only
 class _Link(TypedDict):

@@ -64,8 +64,15 @@ def numpy_to_torch(op: str, array: NDArray[Any]) -> torch.Tensor:
     return torch.from_numpy(array)
 
 
-def torch_to_numpy(tensor: torch.Tensor, dtype: np.dtype[Any]) -> NDArray[Any]:
-    """A view of a CPU tensor, whose dtype NumPy or an extension of it calls `dtype`."""
-    if hasattr(np, dtype.name):
+def torch_to_numpy(op: str, tensor: torch.Tensor) -> NDArray[Any]:
+    """A view of a CPU tensor. Importing ml_dtypes teaches NumPy the types that it lacks."""
+    name = str(tensor.dtype).removeprefix("torch.")
+    if hasattr(np, name):
         return tensor.numpy()
+    try:
+        dtype = np.dtype(name)
+    except TypeError:
+        raise ArgumentTypeError(
+            f"{op}: NumPy has no {name}; import ml_dtypes, or use torch"
+        ) from None
     return tensor.view(getattr(torch, _SAME_SIZE_INTEGERS[dtype.itemsize])).numpy().view(dtype)

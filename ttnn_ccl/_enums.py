@@ -31,6 +31,18 @@ class AllReduceStrategy(Enum):
     TWOSHOT = 2
 
 
+class AllReduceFusionOp(Enum):
+    """What follows the sum in `all_reduce_fused`. The comments give what it returns."""
+
+    NONE = 0  # (sum,)
+    RMS_NORM = 1  # (norm,)
+    RESIDUAL_RMS_NORM = 2  # (norm, residual)
+    RESIDUAL_RMS_NORM_QUANT_FP8 = 3  # (quant, residual)
+    RESIDUAL_RMS_NORM_QUANT_NVFP4 = 4  # (quant, scales, residual)
+    RESIDUAL_RMS_NORM_OUT_QUANT_FP8 = 5  # (norm, quant, residual)
+    RESIDUAL_RMS_NORM_OUT_QUANT_NVFP4 = 6  # (norm, quant, scales, residual)
+
+
 class Layout(Enum):
     """Storage is dense either way; TILE only rounds `padded_shape` up."""
 

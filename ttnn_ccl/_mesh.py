@@ -179,6 +179,13 @@ class MeshDevice:
         if not self._is_open:
             raise ArgumentError(f"{op}: the {self._shape} mesh is closed; open a new one")
 
+    def _check_results(self) -> None:
+        """Raises if a device has timed out. A GPU can only tell so after the call has returned."""
+        if self._parent is not None:
+            self._parent._check_results()
+        if self.backend == "cuda" and self._core.is_concurrent():
+            self._core.synchronize()
+
     def _close(self) -> None:
         self._is_open = False
         for submesh in list(self._submeshes):
@@ -208,7 +215,8 @@ def open_mesh_device(
         mesh_shape: One or two sizes.
         backend: "cpu", "cuda", "cuda:N", or a torch device for each mesh device. By default
             TTNN_CCL_BACKEND, else CUDA if it is usable, else the CPU.
-        execution: "tiled" (the default) or "concurrent". Both give the same bits.
+        execution: "tiled" or "concurrent", which give the same bits. By default tiled, unless
+            `backend` lists a GPU for each device.
         timeout: The seconds that a device waits for a peer before the call fails.
     """
     op = "open_mesh_device"
@@ -224,7 +232,8 @@ def open_mesh_device(
         mesh_shape = (1, len(backend)) if isinstance(backend, list | tuple) else _DEFAULT_SHAPE
     shape = _checked_shape(op, mesh_shape)
     concurrent = None if execution is None else execution == "concurrent"
-    return MeshDevice(shape, resolve_backend(backend, shape.mesh_size()), concurrent, timeout)
+    places = resolve_backend(backend, shape.mesh_size(), execution == "tiled")
+    return MeshDevice(shape, places, concurrent, timeout)
 
 
 def close_mesh_device(mesh: MeshDevice) -> None:

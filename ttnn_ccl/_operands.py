@@ -17,18 +17,25 @@ from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._shapes import MeshShape
 from ttnn_ccl._tensor import Shards, Tensor, check_tensor, make_tensor, mesh_of
 
+# The forms of a result, as in TorchHost::Results.
+_STACK, _VIEWS, _SEPARATE = range(3)
+
+
+class SeparateResults(list[torch.Tensor]):
+    """An input list whose results each get a storage of their own, as torch's custom ops need."""
+
 
 class Form:
     """Takes the other tensors of a call apart, and puts results together, as the input came."""
 
-    __slots__ = ("data", "given", "mesh", "op", "replicated")
-    stacks = False  # Whether results may be stacks.
+    __slots__ = ("data", "given", "mesh", "op", "replicated", "results")
 
     op: str
     given: Any
     mesh: MeshDevice
     data: Shards
     replicated: int
+    results: int
 
     def shards_of(self, name: str, value: Any) -> Shards:
         """The shards of the argument `name`."""
@@ -44,11 +51,11 @@ class Form:
 
 class _MeshForm(Form):
     __slots__ = ()
-    stacks = True
 
     def __init__(self, op: str, tensor: Tensor, mesh_device: MeshDevice | None) -> None:
         self.op = op
         self.given = tensor
+        self.results = _STACK
         self.data = tensor._live(op)
         self.mesh = mesh_of(op, tensor)
         self.replicated = tensor._replicated_axes()
@@ -89,6 +96,7 @@ class _TorchList(Form):
     ) -> None:
         self.op = op
         self.given = items
+        self.results = _SEPARATE if type(items) is SeparateResults else _VIEWS
         self.replicated = 0
         self.data = shards = self.shards_of("the input", items)
         if len(shards) > _core.MAX_DEVICES:
@@ -133,12 +141,12 @@ class _NumpyList(_TorchList):
         return shards
 
     def result(self, data: Shards, replicated: int, memory_config: object) -> list[Any]:
-        return [torch_to_numpy(shard, self.given[0].dtype) for shard in data]
+        return [torch_to_numpy(self.op, shard) for shard in data]
 
     def written(self, output: Any, data: Shards, replicated: int) -> Any:
         for array, shard in zip(output, data, strict=True):
             if shard.data_ptr() != array.ctypes.data:  # torch could not view it.
-                array[...] = torch_to_numpy(shard, array.dtype)
+                array[...] = torch_to_numpy(self.op, shard)
         return output
 
     def _to_torch(self, items: Sequence[Any]) -> tuple[torch.Tensor, ...]:

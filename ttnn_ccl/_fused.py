@@ -1,0 +1,85 @@
+"""The fused all-reduce: sum, bias, residual, RMSNorm and quantisation in one pass."""
+
+import numbers
+from typing import Any
+
+import torch
+
+from ttnn_ccl import _core
+from ttnn_ccl._collectives import Operand
+from ttnn_ccl._enums import AllReduceFusionOp, AllReduceStrategy, code_of
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._mesh import MeshDevice
+from ttnn_ccl._operands import Form, form_of
+from ttnn_ccl._tensor import Shards, Tensor
+
+_OP = "all_reduce_fused"
+
+
+def is_swizzled(op: str, scale_layout: str) -> bool:
+    if scale_layout not in ("swizzled", "linear"):
+        raise ArgumentError(f"{op}: scale_layout is {scale_layout!r}; use 'swizzled' or 'linear'")
+    return scale_layout == "swizzled"
+
+
+def _operand(form: Form, name: str, value: object) -> tuple[Shards, int] | None:
+    """The shards of an argument, and the mesh axes along which they are replicated."""
+    if value is None:
+        return None
+    if isinstance(value, torch.Tensor) and name != "residual":
+        mesh = form.mesh
+        copies = {place: value.to(place) for place in mesh._places}
+        return tuple(copies[mesh._place_of(i)] for i in range(len(mesh._ids))), mesh._all_axes
+    shards = form.shards_of(name, value)
+    return shards, value._replicated_axes() if isinstance(value, Tensor) else 0
+
+
+def all_reduce_fused(
+    x: Operand,
+    fusion_op: AllReduceFusionOp,
+    *,
+    residual: Operand | None = None,
+    norm_weight: Operand | torch.Tensor | None = None,
+    eps: float = 1e-6,
+    bias: Operand | torch.Tensor | None = None,
+    scale: Operand | torch.Tensor | float | None = None,
+    scale_layout: str = "swizzled",
+    strategy: AllReduceStrategy = AllReduceStrategy.AUTO,
+    cluster_axis: int | None = None,
+    mesh_device: MeshDevice | None = None,
+) -> tuple[Operand, ...]:
+    """Sums `x` over each group, adds `bias` and `residual`, applies RMSNorm, and quantises.
+
+    `fusion_op` says which of those steps run, and what is returned. What it does not need is
+    ignored. Each device uses its own shard of every tensor; one plain torch tensor given as
+    `norm_weight`, `bias` or `scale` serves all devices.
+
+    Args:
+        x: [..., H] in float16, bfloat16 or float32. A mesh tensor or a list.
+        residual: Like `x`.
+        norm_weight: [H], in the dtype of `x` or in float32. So is `bias`.
+        scale: A number, or one float32 that is read on the device. FP8 stores `y / scale`, and
+            NVFP4 `y * scale`.
+        scale_layout: Of NVFP4's block scales: "swizzled" or "linear".
+        strategy: Never changes a result.
+    """
+    form = form_of(_OP, x, mesh_device, cluster_axis is not None)
+    if not isinstance(eps, float | numbers.Real):
+        raise ArgumentTypeError(f"{_OP}: eps is {eps!r}; it must be a number")
+    outputs, replicated = _core.all_reduce_fused(
+        form.mesh._core,
+        form.data,
+        form.replicated,
+        form.results,
+        code_of(_OP, "fusion_op", fusion_op, AllReduceFusionOp),
+        _operand(form, "residual", residual),
+        _operand(form, "norm_weight", norm_weight),
+        _operand(form, "bias", bias),
+        float(scale) if isinstance(scale, float | numbers.Real) else _operand(form, "scale", scale),
+        float(eps),
+        is_swizzled(_OP, scale_layout),
+        code_of(_OP, "strategy", strategy, AllReduceStrategy),
+        cluster_axis,
+    )
+    results: list[Any] = [form.result(data, replicated, None) for data in outputs]
+    return tuple(results)
