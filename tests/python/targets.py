@@ -1,5 +1,6 @@
 """The ways to run a program, and moving lists of shards to and from a mesh."""
 
+import math
 from dataclasses import dataclass
 
 import pytest
@@ -16,7 +17,7 @@ TOPOLOGIES = [ttnn.Topology.Direct, ttnn.Topology.Ring, ttnn.Topology.Linear]
 @dataclass(frozen=True)
 class Target:
     backend: str
-    execution: str
+    execution: str  # "streams" is concurrent, with a launch and a stream for each device.
     isa: str | None = None
 
     @property
@@ -24,6 +25,8 @@ class Target:
         return self.backend != "cpu"
 
     def open(self, shape, **options):
+        if self.execution == "streams":
+            return ttnn.create_mesh_device(shape, backend=["cuda:0"] * math.prod(shape), **options)
         return ttnn.create_mesh_device(
             shape, backend=self.backend, execution=self.execution, **options
         )
@@ -39,6 +42,8 @@ TARGETS = [
         for isa in _core.available_isas()
     ),
     Target("cuda", "tiled"),
+    Target("cuda", "concurrent"),
+    Target("cuda", "streams"),
 ]
 
 

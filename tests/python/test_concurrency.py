@@ -29,15 +29,15 @@ def check_all_ops(mesh, shape, topology, **options):
 
 @pytest.mark.parametrize("topology", TOPOLOGIES)
 @pytest.mark.parametrize("late", [0, 3])
-def test_one_device_delayed(topology, late):
-    with ttnn.create_mesh_device((1, 5), backend="cpu", execution="concurrent") as mesh:
+def test_one_device_delayed(backend, topology, late):
+    with ttnn.create_mesh_device((1, 5), backend=backend, execution="concurrent") as mesh:
         mesh._core.set_delay(late, 500)
         check_all_ops(mesh, (100, 5003), topology)  # Many rounds, so slots are reused.
 
 
 @pytest.mark.parametrize("topology", TOPOLOGIES)
-def test_many_more_devices_than_cores(topology):
-    with ttnn.create_mesh_device((8, 4), backend="cpu", execution="concurrent") as mesh:
+def test_many_more_devices_than_cores(backend, topology):
+    with ttnn.create_mesh_device((8, 4), backend=backend, execution="concurrent") as mesh:
         check_all_ops(mesh, (16, 2000), topology, num_links=2)
 
 

@@ -146,12 +146,13 @@ def test_groups_may_differ_in_shape(target, topology):
 
 @every_topology
 @pytest.mark.parametrize("devices", [33, 100, 256])
-def test_large_groups(backend, topology, devices):
+@pytest.mark.parametrize("execution", ["tiled", "concurrent"])
+def test_large_groups(backend, execution, topology, devices):
     shards = Case((devices,), None, 1, [2, 600], 1, 3).shards(
         reference.random_values, torch.bfloat16
     )
     shards = [shard.nan_to_num(1, 2, 3).clamp(-9, 9) for shard in shards]
-    with ttnn.create_mesh_device((1, devices), backend=backend) as mesh:
+    with ttnn.create_mesh_device((1, devices), backend=backend, execution=execution) as mesh:
         tensor = distribute(shards, mesh)
         reduced = ttnn.all_reduce(tensor, topology=topology)
         assert_same_bits(shards_of(reduced), reference.all_reduce(shards, topology=topology))
