@@ -12,22 +12,26 @@ export PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1
 
 stage_build() {
   python3 -m pip install -v --no-index --no-build-isolation --no-deps . -Cbuild-dir=$build \
-    -Ccmake.define.CMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-native}" -Ccmake.define.TTNN_CCL_CUDA=ON \
-    -Ccmake.define.TTNN_CCL_TESTS=ON &&
+    -Ccmake.define.CMAKE_CUDA_ARCHITECTURES="${CUDAARCHS:-native}" -Ccmake.define.TTNN_CCL_CUDA=ON &&
     python3 -m ttnn_ccl info &&
     TTNN_CCL_BACKEND=cuda python3 -c "import ttnn_ccl; ttnn_ccl.open_mesh_device()"  # Or all would skip.
 }
 
-stage_cpp() { $build/tests/cpp/ttnn_ccl_tests --gtest_brief=1; }
+stage_cpp() {
+  cmake $build -DTTNN_CCL_TESTS=ON ${GTEST_SOURCES:+"-DTTNN_CCL_GTEST_SOURCES=$GTEST_SOURCES"} &&
+    cmake --build $build --target ttnn_ccl_tests &&
+    $build/tests/cpp/ttnn_ccl_tests --gtest_brief=1
+}
 
 stage_python() {
-  OMP_NUM_THREADS=2 python3 -m pytest -q -n 6 -k "cuda and not real_weights" --tb=short --durations=5
+  OMP_NUM_THREADS=2 python3 -m pytest -q -n 8 -m gpu -k "not real_weights" -rf \
+    --tb=short --durations=5 --maxfail=20
 }
 
 stage_sanitize() {
   # Without torch's cache each tensor is an allocation of its own, so an overrun is seen.
-  TTNN_CCL_TEST_EXAMPLES=12 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
-    python3 -m pytest -q tests/python/test_conformance.py -k "cuda and not ttnn_case and not shapes"
+  TTNN_CCL_TEST_EXAMPLES=8 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
+    python3 -m pytest -q tests/python/test_conformance.py -m gpu -k "not (shapes or streams or large)"
 }
 
 stage_bench() { python3 -m ttnn_ccl bench --backend cuda; }

@@ -78,7 +78,8 @@ TTNN_INLINE Floats rounded(Floats values) {
 }
 
 /// Column j of 16 sums elements j, j + 16, ... as a tree, whatever the width of a vector.
-TTNN_INLINE void add_squares(Span span, double (&columns)[kNvfp4Block]) {
+/// The span is used up.
+TTNN_INLINE void add_squares(Span& span, double (&columns)[kNvfp4Block]) {
   for (Floats& values : span.at) values *= values;
   TTNN_UNROLL
   for (int half = kSpan / kLanes / 2; half >= kNvfp4Block / kLanes; half /= 2) {

@@ -25,6 +25,7 @@ class Target:
         return self.backend != "cpu"
 
     def open(self, shape, **options):
+        options.setdefault("timeout", 10)
         if self.execution == "streams":
             return ttnn.create_mesh_device(shape, backend=["cuda:0"] * math.prod(shape), **options)
         return ttnn.create_mesh_device(

@@ -21,7 +21,7 @@ every_strategy = pytest.mark.parametrize("strategy", STRATEGIES, ids=lambda each
 
 @contextlib.contextmanager
 def opened(way, devices, late=-1):
-    with way.open((1, devices), timeout=10) as mesh:
+    with way.open((1, devices)) as mesh:
         mesh._core.set_delay(late, 200)
         yield mesh
 
