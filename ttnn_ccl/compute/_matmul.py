@@ -11,14 +11,12 @@ from ttnn_ccl._tensor import Tensor
 from ttnn_ccl.compute._dispatch import aligned, dispatch
 from ttnn_ccl.compute._elementwise import broadcast
 
-_FEW_ROWS = 32
+# Up to how many rows a CPU product was measured to be faster with the weight on the left.
+_WEIGHT_FIRST_ROWS = {torch.float32: 4, torch.bfloat16: 256}
 
 
-def _few_rows_product(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
-    """`rows @ weight.mT` on the CPU, where the time goes into reading `weight`.
-
-    With the weight on the left, BLAS streams it at memory bandwidth: twice the speed.
-    """
+def _weight_first(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
+    """`rows @ weight.mT`, in the form in which BLAS streams `weight` and does not repack it."""
     devices, outputs, width = weight.shape
     if devices > 1:
         return torch.bmm(weight, rows.mT).mT
@@ -45,8 +43,8 @@ def _product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     # Broadcasting would copy a lone matrix for each of a's batches, so fold those into its rows.
     shape = (*aligned(a, b.ndim).shape[:-1], b.shape[-1])
     rows, b = a.flatten(1, -2), b.flatten(1, -2)
-    if rows.shape[1] <= _FEW_ROWS and b.stride(1) == 1 and b.is_cpu and b.dtype is torch.float32:
-        return _few_rows_product(rows, b.mT).reshape(shape)
+    if b.is_cpu and b.stride(1) == 1 and rows.shape[1] <= _WEIGHT_FIRST_ROWS.get(b.dtype, 0):
+        return _weight_first(rows, b.mT).reshape(shape)
     return torch.bmm(rows, b).view(shape)
 
 
@@ -98,7 +96,7 @@ def linear(
     """`a @ b + bias` on each device.
 
     `b` is [inputs, outputs]. With `transpose_b` it is [outputs, inputs], as torch stores weights,
-    which on the CPU is the faster form for a few rows of float32.
+    which on the CPU is the faster form for decoding.
     """
     kernel = partial(_linear, transpose_a=transpose_a, transpose_b=transpose_b)
     tensors = [input_tensor_a, input_tensor_b] + ([] if bias is None else [bias])
