@@ -1,0 +1,182 @@
+import importlib
+import json
+import re
+import sys
+
+import pytest
+import torch
+from checkpoints import write_checkpoint
+from huggingface_hub.errors import LocalEntryNotFoundError
+from safetensors.torch import load, save_file
+
+import ttnn_ccl as ttnn
+from ttnn_ccl.models import llama
+
+UP = "model.layers.1.mlp.up_proj.weight"
+
+
+def refusal(message):
+    return pytest.raises(ttnn.Error, match=re.escape(message))
+
+
+@pytest.fixture
+def mesh():
+    with ttnn.create_mesh_device((1, 3), backend="cpu") as opened:
+        yield opened
+
+
+@pytest.fixture
+def downloads(monkeypatch, folder):
+    """Stands in for a hub that has `folder` as some/model, and lists the files taken from it."""
+    taken = []
+
+    def download(name, file):
+        if name != "some/model" or not (folder / file).exists():
+            raise LocalEntryNotFoundError(file)
+        taken.append(file)
+        return folder / file
+
+    monkeypatch.setattr("ttnn_ccl.models.llama._files.hf_hub_download", download)
+    return taken
+
+
+def change_config(folder, changes):
+    path = folder / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def change_tensor(folder, value):
+    path = folder / "model.safetensors"
+    tensors = load(path.read_bytes()) | {UP: value}
+    save_file({name: each for name, each in tensors.items() if each is not None}, path)
+
+
+@pytest.mark.parametrize("name", ["/no/such/folder", ""])
+def test_missing_folder(mesh, name):
+    with refusal(f"cannot load {name!r}: no such folder"):
+        llama.Llama(name, mesh)
+
+
+def test_missing_hub_model(mesh, downloads):
+    with refusal("cannot load 'other/model': no such folder, and the hub"):
+        llama.Llama("other/model", mesh)
+
+
+def test_only_needed_files_are_downloaded(mesh, folder, downloads):
+    llama.Llama("some/model", mesh)
+    assert set(downloads) == {"config.json", "generation_config.json", "model.safetensors"}
+    downloads.clear()
+    change_config(folder, {"model_type": "gpt2"})
+    with refusal("it is not a Llama: model_type is 'gpt2'"):
+        llama.Llama("some/model", mesh)
+    assert set(downloads) == {"config.json"}
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"quantization_config": {"bits": 4}}, "it is quantised"),
+        ({"hidden_act": "mish"}, "hidden_act is 'mish'"),
+        ({"rope_scaling": {"rope_type": "spiral"}}, "rope_type is 'spiral'"),
+        ({"num_key_value_heads": 4}, "6 heads are not a multiple of 4 KV heads"),
+        ({"intermediate_size": 0}, "intermediate_size is 0"),
+        ({"hidden_size": "wide"}, "hidden_size"),
+        ({"attention_bias": True}, "q_proj.bias is missing"),
+    ],
+)
+def test_bad_config(mesh, folder, changes, message):
+    change_config(folder, changes)
+    with refusal(message):
+        llama.Llama(folder, mesh)
+
+
+@pytest.mark.parametrize(
+    ("value", "message"),
+    [
+        (None, "is missing"),
+        (torch.ones(51, 48), "has shape [51, 48]; config.json implies [50, 48]"),
+        (torch.ones(50, 48, dtype=torch.int8), "has dtype I8"),
+    ],
+)
+def test_bad_tensor(mesh, folder, value, message):
+    change_tensor(folder, value)
+    with refusal(f"tensor {UP} {message}"):
+        llama.Llama(folder, mesh)
+
+
+def test_weights_that_give_nan(mesh, folder):
+    change_tensor(folder, torch.full((50, 48), torch.nan))
+    with refusal("the logits are not finite"):
+        llama.generate(llama.Llama(folder, mesh), [[1]], 1)
+
+
+@pytest.mark.parametrize("file", ["config.json", "model.safetensors"])
+def test_cut_off_or_missing_file(mesh, folder, file):
+    (folder / file).write_bytes((folder / file).read_bytes()[:-9])
+    with pytest.raises(ttnn.Error, match=f"{file} is .* cut off"):
+        llama.Llama(folder, mesh)
+    (folder / file).unlink()
+    with pytest.raises(ttnn.Error, match=f"(no|neither) {file}"):
+        llama.Llama(folder, mesh)
+
+
+def test_one_of_several_files_is_missing(mesh, tmp_path):
+    write_checkpoint(tmp_path, max_shard_size="40KB")
+    (lost := max(tmp_path.glob("*.safetensors"))).unlink()
+    with refusal(f"{lost.name} is missing"):
+        llama.Llama(tmp_path, mesh)
+
+
+@pytest.mark.parametrize(
+    ("prompts", "count", "message"),
+    [
+        ([], 1, "prompts is []"),
+        ([[1], []], 1, "prompt 1 is empty"),
+        ([1, 2], 1, "a list of lists of token ids"),
+        ([[301]], 1, "a token of prompt 0 is 301; use 0 to 300"),
+        ([[1]], 0, "max_new_tokens is 0"),
+        ([[1] * 500], 13, "500 tokens, and 13 new ones go beyond the context"),
+    ],
+)
+def test_bad_request(mesh, tiny, prompts, count, message):
+    model = llama.Llama(tiny[0], mesh)
+    with refusal(message):
+        llama.stream(model, prompts, count)
+    assert len(llama.generate(model, [[1] * 510], 2)[0]) == 2
+
+
+@pytest.mark.parametrize(
+    ("name", "value"), [("temperature", -1), ("top_k", 0), ("top_p", 1.5), ("seed", -1)]
+)
+def test_bad_sampling(name, value):
+    with refusal(f"{name} is {value}"):
+        llama.Sampling(**{name: value})
+
+
+def test_bad_dtype(mesh, tiny):
+    with refusal("dtype is DataType.INT8"):
+        llama.Llama(tiny[0], mesh, dtype=ttnn.int8)
+
+
+def test_tokenizer_refusals(folder):
+    tokenizer = llama.Tokenizer(folder)
+    with refusal("the prompt is empty"):
+        tokenizer.encode("")
+    with refusal("not valid UTF-8"):
+        tokenizer.encode("\udcff")
+    with refusal("no chat template"):
+        tokenizer.encode("hi", chat=True)
+    (folder / "tokenizer.json").write_text("{")
+    with refusal("its tokenizer is unreadable"):
+        llama.Tokenizer(folder)
+    (folder / "tokenizer.json").unlink()
+    with refusal("it has no tokenizer"):
+        llama.Tokenizer(folder)
+
+
+def test_missing_extra(monkeypatch):
+    for name in [name for name in sys.modules if name.startswith(llama.__name__)]:
+        monkeypatch.delitem(sys.modules, name)
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with refusal("pip install 'ttnn_ccl[llama]'"):
+        importlib.import_module(llama.__name__)
