@@ -36,6 +36,8 @@ class Llama:
         mesh: Of any shape and size.
         dtype: Of the weights, the activations and the KV cache.
         topology: Of the collectives.
+        fused: Whether a block's sum, residual add and norm are one `all_reduce_fused`. That is
+            faster, and so the default, but it needs direct links.
     """
 
     def __init__(
@@ -45,18 +47,25 @@ class Llama:
         *,
         dtype: ttnn.DataType = ttnn.float32,
         topology: ttnn.Topology | None = None,
+        fused: bool | None = None,
     ) -> None:
         if not isinstance(mesh, ttnn.MeshDevice):
             raise ttnn.ArgumentTypeError(f"llama: mesh is {mesh!r}; use one from open_mesh_device")
         if dtype not in _DTYPES:
             choices = ", ".join(f"ttnn_ccl.{each.value}" for each in _DTYPES)
             raise ttnn.ArgumentError(f"llama: dtype is {dtype!r}; use {choices}")
+        is_direct = topology in (None, ttnn.Topology.Direct)
+        if fused and not is_direct:
+            raise ttnn.ArgumentError(
+                f"llama: fused needs direct links, but the topology is {topology}"
+            )
         files = ModelFiles(model)
         self._config = read_config(files)
         self._weights = Weights(Checkpoint(files), self._config, mesh, dtype)
         self._mesh = mesh
         self._dtype = dtype
         self._topology = topology
+        self._fused = is_direct if fused is None else fused
 
     @property
     def vocab_size(self) -> int:
@@ -108,15 +117,29 @@ class Llama:
     def _run(self, step: _Step, cache: KVCache) -> ttnn.Tensor:
         """The forward pass proper. Nothing in it reads from the host or writes to it."""
         weights = self._weights
+        norms = [*(layer.attention_norm for layer in weights.layers), weights.norm]
         x = self._sum(weights.embedding_term(step.tokens))
-        for layer, (keys, values) in zip(weights.layers, cache.layers, strict=True):
-            term = self._attention(layer, self._norm(x, layer.attention_norm), keys, values, step)
-            x = ttnn.add(x, self._sum(term))
-            term = self._mlp(layer, self._norm(x, layer.mlp_norm))
-            x = ttnn.add(x, self._sum(term))
-        last = ttnn.slice(x, [0, -1, 0], x.shape)
-        logits = weights.head(self._norm(last, weights.norm))
+        h = self._norm(x, norms[0])
+        for layer, kv, next_norm in zip(weights.layers, cache.layers, norms[1:], strict=True):
+            h, x = self._end_block(self._attention(layer, h, *kv, step), x, layer.mlp_norm)
+            h, x = self._end_block(self._mlp(layer, h), x, next_norm)
+        logits = weights.head(ttnn.slice(h, [0, -1, 0], h.shape))
         return ttnn.all_gather(logits, dim=-1, topology=self._topology)
+
+    def _end_block(
+        self, term: ttnn.Tensor, x: ttnn.Tensor, weight: ttnn.Tensor
+    ) -> tuple[ttnn.Tensor, ...]:
+        """Adds the devices' terms to the residual stream `x`. Returns its norm, and itself."""
+        if self._fused:
+            return ttnn.all_reduce_fused(
+                term,
+                ttnn.AllReduceFusionOp.RESIDUAL_RMS_NORM,
+                residual=x,
+                norm_weight=weight,
+                eps=self._config.norm_epsilon,
+            )
+        x = ttnn.add(x, self._sum(term))
+        return self._norm(x, weight), x
 
     def _sum(self, term: ttnn.Tensor) -> ttnn.Tensor:
         return ttnn.all_reduce(term, topology=self._topology)

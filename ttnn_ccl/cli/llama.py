@@ -36,6 +36,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--prompt", action="append", metavar="TEXT", help="repeat it for a batch (default: a tale)")
     add("--max-new-tokens", type=positive_int, default=64, metavar="N", help="(default: 64)")
     add("--chat", action="store_true", help="answer the prompt, in place of completing it")
+    add(
+        "--fused",
+        action=argparse.BooleanOptionalAction,
+        help="sum, add and normalise in one op (default: where the topology is direct)",
+    )
     add_backend(parser)
     add_topology(parser)
     add_json(parser)
@@ -62,7 +67,9 @@ def run(args: argparse.Namespace) -> int:
     openings = ["" if args.chat else text for text in texts]
 
     with ttnn.create_mesh_device(args.mesh, backend=args.backend) as mesh:
-        model = llama.Llama(args.model, mesh, dtype=args.dtype, topology=args.topology)
+        model = llama.Llama(
+            args.model, mesh, dtype=args.dtype, topology=args.topology, fused=args.fused
+        )
         tokenizer = llama.Tokenizer(args.model)
         prompts = [tokenizer.encode(text, chat=args.chat) for text in texts]
         steps = llama.stream(model, prompts, args.max_new_tokens, sampling=sampling)

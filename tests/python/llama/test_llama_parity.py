@@ -1,6 +1,7 @@
 """In float32, every mesh gives transformers' tokens."""
 
 import shutil
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -113,6 +114,19 @@ def test_config_variant(backend, tmp_path, variant):
 def test_topologies_and_more_devices_than_features(backend, tiny, shape, topology):
     folder, reference = tiny
     check(folder, shape, backend, expect(reference, random_prompts(5), 4), topology=topology)
+
+
+@pytest.mark.parametrize(("fused", "calls"), [(None, True), (True, True), (False, False)])
+def test_fused_and_unfused(backend, tiny, monkeypatch, fused, calls):
+    folder, reference = tiny
+    monkeypatch.setattr(ttnn, "all_reduce_fused", spy := Mock(wraps=ttnn.all_reduce_fused))
+    check(folder, (2, 4), backend, expect(reference, random_prompts(5, 2), 4), fused=fused)
+    assert spy.called == calls
+
+
+def test_fused_needs_direct_links(mesh, tiny):
+    with pytest.raises(ttnn.Error, match="fused needs direct links"):
+        llama.Llama(tiny[0], mesh, topology=ttnn.Topology.Ring, fused=True)
 
 
 def test_prompts_of_several_chunks_and_a_cache_that_grows(backend, tiny):
