@@ -113,6 +113,13 @@ TEST(Direct, LoadsEveryLinkAlike) {
   }
 }
 
+TEST(Direct, OneShotOnOneRankIsAPlainCopy) {
+  const Program program = build_program({AllReduce, OneShot, 1});
+  EXPECT_EQ(program.slots, 0);
+  ASSERT_EQ(program.steps[0].size(), 1U);
+  EXPECT_EQ(program.steps[0][0].sources.size(), 1U);
+}
+
 TEST(Builders, TakeTheHopsThatTheirTablesGive) {
   for (int n = 2; n <= 17; ++n) {
     for (const auto& [algorithm, one_way] : {std::pair{Ring, n / 2}, {Line, n - 1}, {Direct, 1}}) {

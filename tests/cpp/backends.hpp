@@ -2,6 +2,7 @@
 
 #include <gtest/gtest.h>
 
+#include <chrono>
 #include <ostream>
 #include <string>
 #include <utility>
@@ -18,6 +19,9 @@ struct Backend {
   std::string name;
   MeshOptions options;
   std::string isa{};
+  bool lists_gpus = false;  ///< Names the GPU once for each device, as a mesh over several does.
+
+  bool on_gpu() const { return !options.gpus.empty(); }
 
   friend std::ostream& operator<<(std::ostream& out, const Backend& backend) {
     return out << backend.name;
@@ -25,7 +29,12 @@ struct Backend {
 };
 
 inline std::vector<Backend> all_backends() {
-  std::vector<Backend> backends{{"cuda_tiled", {.gpus = {0}}}};
+  const MeshOptions concurrent_gpu{
+      .gpus = {0}, .execution = Execution::Concurrent, .timeout = std::chrono::seconds(5)};
+  std::vector<Backend> backends{
+      {"cuda_tiled", {.gpus = {0}}},
+      {"cuda_concurrent", concurrent_gpu},
+      {.name = "cuda_streams", .options = concurrent_gpu, .lists_gpus = true}};
   for (const std::string& isa : cpu::available_isas()) {
     backends.push_back({isa + "_tiled", {.execution = Execution::Tiled}, isa});
     backends.push_back({isa + "_concurrent", {.execution = Execution::Concurrent}, isa});
@@ -37,7 +46,7 @@ inline std::vector<Backend> all_backends() {
 class BackendTest : public testing::TestWithParam<Backend> {
  protected:
   void SetUp() override {
-    if (GetParam().options.gpus.empty()) {
+    if (!GetParam().on_gpu()) {
       cpu::select_isa(GetParam().isa);
     } else if (const std::string reason = cuda::why_unusable(); !reason.empty()) {
       GTEST_SKIP() << reason;
@@ -46,7 +55,9 @@ class BackendTest : public testing::TestWithParam<Backend> {
   void TearDown() override { cpu::select_isa(previous_isa_); }
 
   static Mesh open(MeshShape shape) {
-    return MeshDevice::open(std::move(shape), GetParam().options);
+    MeshOptions options = GetParam().options;
+    if (GetParam().lists_gpus) options.gpus.assign(shape.size(), 0);
+    return MeshDevice::open(std::move(shape), std::move(options));
   }
 
  private:

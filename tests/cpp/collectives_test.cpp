@@ -1,7 +1,7 @@
 // The ops, bit for bit, on every backend and topology.
 #include <gtest/gtest.h>
 
-#include <thread>
+#include <future>
 
 #include "backends.hpp"
 
@@ -72,7 +72,11 @@ TEST_P(Collectives, TakeAnyDimOfAnyShape) {
 }
 
 TEST_P(Collectives, RunOnceInEachGroupOfAClusterAxis) {
-  for (const MeshShape& shape : {MeshShape{2, 4}, MeshShape{3, 1}, MeshShape{16, 16}}) {
+  // Devices that wait for each other must all be resident, and a GPU may not hold 256.
+  const bool must_fit =
+      GetParam().on_gpu() && GetParam().options.execution == Execution::Concurrent;
+  const MeshShape largest = must_fit ? MeshShape{8, 5} : MeshShape{16, 16};
+  for (const MeshShape& shape : {MeshShape{2, 4}, MeshShape{3, 1}, largest}) {
     const Tensor input = random_tensor(open(shape), Float32, Shape{2, 19});
     for (const int axis : {0, 1}) {
       for (const Topology topology : kTopologies) {
@@ -157,15 +161,16 @@ TEST_P(Collectives, GiveEachDeviceMemoryOfItsOwn) {
 
 TEST_P(Collectives, ShareAMeshBetweenThreads) {
   const Mesh mesh = open({4});
-  std::vector<std::jthread> threads;
+  std::vector<std::future<void>> threads;
   for (const Topology topology : kTopologies) {
-    threads.emplace_back([&, topology] {
+    threads.push_back(std::async(std::launch::async, [&, topology] {
       for (std::int64_t length = 1; length < 500; length += 50) {
         const Tensor input = random_tensor(mesh, Float32, Shape{length});
         EXPECT_TRUE(all_ops_work(input, 0, {.topology = topology}));
       }
-    });
+    }));
   }
+  for (auto& thread : threads) thread.get();
 }
 
 TEST(Tiled, ReducesOverTheLargestGroup) {

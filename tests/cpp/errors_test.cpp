@@ -139,6 +139,9 @@ TEST(BadMesh, Closed) {
 
 TEST(BadMesh, Options) {
   EXPECT_TRUE(throws([] { MeshDevice::open({2}, {.timeout = {}}); }, "must be positive"));
+  EXPECT_TRUE(throws([] { MeshDevice::open({3}, {.gpus = {0, 0}}); }, "2 GPUs for a"));
+  EXPECT_TRUE(throws([] { MeshDevice::open({2}, {.gpus = {0, 1}, .execution = Execution::Tiled}); },
+                     "tiled execution needs all devices on one GPU"));
   const std::string unusable = cuda::why_unusable();
   EXPECT_TRUE(throws([] { MeshDevice::open({2}, {.gpus = {99}}); },
                      unusable.empty() ? "cuda:99 does not exist" : unusable));

@@ -6,7 +6,6 @@
 #include <bit>
 #include <cmath>
 #include <limits>
-#include <numeric>
 
 #include "backends.hpp"
 
@@ -16,12 +15,6 @@ namespace {
 using enum DType;
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-
-Shard every_code(DType dtype) {
-  Shard codes(Bits{1} << 8 * element_size(dtype));
-  std::iota(codes.begin(), codes.end(), 0);
-  return codes;
-}
 
 template <class Format>
 void expect_exact_decoding(DType dtype) {

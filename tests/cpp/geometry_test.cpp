@@ -77,6 +77,19 @@ TEST(Slices, CoverTheRangeInOrderAndThenAreEmpty) {
   }
 }
 
+TEST(Chunks, OfAFlatRangeAreMultiplesOf64WhileItLasts) {
+  std::vector<Chunk> chunks;
+  cut_flat({1000, 1300}, 4, chunks);
+  Shape offsets;
+  Shape counts;
+  for (const Chunk& chunk : chunks) {
+    offsets.push_back(chunk.input.offset);
+    counts.push_back(chunk.count);
+  }
+  EXPECT_EQ(offsets, (Shape{1000, 1128, 1256, 1300}));
+  EXPECT_EQ(counts, (Shape{128, 128, 44, 0}));
+}
+
 TEST(Window, AdjacentRowsMergeIntoOneRun) {
   EXPECT_EQ(Window::rows(0, 4, 6, 6).run, 24);
   EXPECT_EQ(Window::rows(2, 1, 3, 6).stride, 3);

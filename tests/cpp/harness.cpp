@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <random>
 #include <span>
 #include <utility>
@@ -25,20 +26,6 @@ Bits random_element(DType dtype, int devices, std::mt19937_64& random) {
     case 1: return encode(dtype, kSpecial[bits % std::size(kSpecial)]);
     default: return encode(dtype, std::normal_distribution(0.0, 1.5)(random));
   }
-}
-
-/// The devices of each group, in rank order.
-std::vector<std::vector<int>> groups_of(const Tensor& tensor, const CallOptions& options) {
-  const MeshDevice& mesh = *tensor.mesh();
-  const std::int64_t columns = mesh.shape().dims().back();
-  std::vector<std::vector<int>> groups(mesh.size());
-  for (int device = 0; device < mesh.size(); ++device) {
-    const bool whole = !options.cluster_axis || mesh.shape().dims().size() == 1;
-    const auto line = options.cluster_axis == 0 ? device % columns : device / columns;
-    groups[whole ? 0 : line].push_back(device);
-  }
-  std::erase(groups, std::vector<int>{});
-  return groups;
 }
 
 int axis_of(const Tensor& tensor, int dim) {
@@ -94,6 +81,20 @@ testing::AssertionResult matches(std::string_view op, const CallOptions& options
 
 }  // namespace
 
+std::vector<std::vector<int>> groups_of(const Tensor& tensor,
+                                        std::optional<std::int64_t> cluster_axis) {
+  const MeshDevice& mesh = *tensor.mesh();
+  const std::int64_t columns = mesh.shape().dims().back();
+  std::vector<std::vector<int>> groups(mesh.size());
+  for (int device = 0; device < mesh.size(); ++device) {
+    const bool whole = !cluster_axis || mesh.shape().dims().size() == 1;
+    const auto line = cluster_axis == 0 ? device % columns : device / columns;
+    groups[whole ? 0 : line].push_back(device);
+  }
+  std::erase(groups, std::vector<int>{});
+  return groups;
+}
+
 std::vector<Shard> download(const Tensor& tensor) {
   const std::size_t size = word_size(tensor.dtype());
   std::vector<Shard> shards(tensor.mesh()->size());
@@ -116,6 +117,12 @@ void upload(const Tensor& tensor, const std::vector<Shard>& shards) {
   }
 }
 
+Shard every_code(DType dtype) {
+  Shard codes(Bits{1} << 8 * element_size(dtype));
+  std::iota(codes.begin(), codes.end(), 0);
+  return codes;
+}
+
 Tensor random_tensor(const Mesh& mesh, DType dtype, ShardShapes shapes) {
   const Tensor tensor = Tensor::empty(mesh, dtype, std::move(shapes));
   std::mt19937_64 random(tensor.bytes(0) * mesh->size());
@@ -133,7 +140,7 @@ testing::AssertionResult gathers(const Tensor& input, int dim, const CallOptions
   const std::vector<Shard> shards = download(input);
   Expected expected(input);
   expected.any_nan = false;
-  for (const std::vector<int>& group : groups_of(input, options)) {
+  for (const std::vector<int>& group : groups_of(input, options.cluster_axis)) {
     Shape shape = input.shape(group.front());
     shape[axis] = 0;
     for (const int device : group) shape[axis] += input.shape(device)[axis];
@@ -160,7 +167,7 @@ testing::AssertionResult reduce_scatters(const Tensor& input, int dim, ReduceTyp
   const int axis = axis_of(input, dim);
   const std::vector<Shard> shards = download(input);
   Expected expected(input);
-  for (const std::vector<int>& group : groups_of(input, options)) {
+  for (const std::vector<int>& group : groups_of(input, options.cluster_axis)) {
     const Shape& shape = input.shape(group.front());
     const std::int64_t inner = volume(std::span(shape).subspan(axis + 1));
     const std::int64_t length = ceil_div(shape[axis], std::ssize(group));
@@ -184,11 +191,12 @@ testing::AssertionResult all_reduces(const Tensor& input, ReduceType op, const C
                                      AllReduceStrategy strategy) {
   const std::vector<Shard> shards = download(input);
   Expected expected(input);
-  for (const std::vector<int>& group : groups_of(input, options)) {
+  for (const std::vector<int>& group : groups_of(input, options.cluster_axis)) {
     const Shape& shape = input.shape(group.front());
-    const auto length = all_reduce_chunk_length(volume(shape), static_cast<int>(group.size()));
+    std::vector<Chunk> chunks;
+    cut_flat({0, volume(shape)}, static_cast<int>(group.size()), chunks);
     const Shard whole = reduced(input.dtype(), op, shards, group, options.topology,
-                                [&](std::int64_t i) { return i / length; });
+                                [&](std::int64_t i) { return i / chunks.front().count; });
     for (const int device : group) {
       expected.shapes[device] = shape;
       expected.shards[device] = whole;

@@ -4,6 +4,7 @@
 #include <gtest/gtest.h>
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "reference.hpp"
@@ -16,9 +17,16 @@ using Shard = std::vector<Bits>;
 
 inline constexpr Topology kTopologies[] = {Topology::Ring, Topology::Linear, Topology::Direct};
 
+/// The devices of each group, in rank order.
+std::vector<std::vector<int>> groups_of(const Tensor& tensor,
+                                        std::optional<std::int64_t> cluster_axis);
+
 /// A tensor's elements, by device. An element of 16 bytes counts as two.
 std::vector<Shard> download(const Tensor& tensor);
 void upload(const Tensor& tensor, const std::vector<Shard>& shards);
+
+/// Each bit pattern of a narrow dtype, in order.
+Shard every_code(DType dtype);
 
 /// Seeded by the shapes. Floats are mostly near 1, so that each of a sum's roundings shows, with a
 /// few zeros, infinities, NaNs and arbitrary bit patterns among them.

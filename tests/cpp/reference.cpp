@@ -110,6 +110,8 @@ Bits encode(DType dtype, double value) {
   return narrow(dtype).encode(value);
 }
 
+Bits encode_fp4(double value) { return Narrow{1, 1, 0x8, 0x7, false}.encode(value); }
+
 bool same(DType dtype, Bits a, Bits b) {
   return a == b ||
          (is_floating(dtype) && std::isnan(decode(dtype, a)) && std::isnan(decode(dtype, b)));

@@ -17,6 +17,9 @@ double decode(DType dtype, Bits bits);
 /// The nearest element, with ties to even. Overflow gives infinity, or in float8 the largest value.
 Bits encode(DType dtype, double value);
 
+/// The nearest E2M1 code, with ties to even. Overflow saturates, and NaN gives 7.
+Bits encode_fp4(double value);
+
 /// Whether the two have the same bits, or are both NaN.
 bool same(DType dtype, Bits a, Bits b);
 

@@ -144,6 +144,32 @@ TEST(Verifier, RefusesAnOrderThatIsUnsafeInPlace) {
   EXPECT_TRUE(refused(program, "reads an input that its output may have replaced"));
 }
 
+TEST(Verifier, RefusesAStepThatReadsWhatItsOwnStageWrites) {
+  Program program = build_program({AllGather, Direct, 2});
+  Steps& steps = program.steps[0];
+  // The output is now copied from the published slot, and not written along with it.
+  auto& destinations = steps.front().destinations;
+  const Step copy{.sources = {destinations.back()}, .destinations = {destinations.front()}};
+  destinations.erase(destinations.begin());
+
+  const auto signal = steps.insert(first(steps, Signal) + 1, copy) - 1;
+  EXPECT_NO_THROW(VerifiedProgram{program});
+  std::iter_swap(signal, signal + 1);
+  EXPECT_TRUE(refused(program, "races: nothing orders it after a write"));
+}
+
+TEST(Verifier, RefusesAStepThatOverwritesInPlaceWhatItsOwnStageReads) {
+  Program program = build_program({AllReduce, OneShot, 2});
+  Steps& steps = program.steps[0];
+  Step spare_copy = steps.front();  // Of the input, to a slot of its own.
+  spare_copy.destinations.front().slot = program.slots++;
+
+  const auto copy = steps.insert(first(steps, Wait), spare_copy);
+  EXPECT_NO_THROW(VerifiedProgram{program});
+  std::iter_swap(copy, copy + 1);
+  EXPECT_TRUE(refused(program, "its output may be the input that another step of the stage reads"));
+}
+
 TEST(Verifier, RefusesWhatLiesOutsideARanksReach) {
   const auto with_first_step = [](const auto& change) {
     Program program = build_program({AllGather, Direct, 2});
