@@ -8,7 +8,7 @@ import torch as _torch
 # Python run from a checkout finds the sources first; the extension is in the installed copy.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
-from ttnn_ccl import transformer
+from ttnn_ccl import _torch_ops, transformer
 from ttnn_ccl._collectives import all_gather, all_reduce, line_all_gather, reduce_scatter
 from ttnn_ccl._conversion import (
     aggregate_as_tensor,
@@ -56,6 +56,7 @@ from ttnn_ccl._mesh import (
     open_mesh_device,
     synchronize_device,
 )
+from ttnn_ccl._quantization import dequantize_fp8, dequantize_nvfp4
 from ttnn_ccl._shapes import MeshCoordinate, MeshShape, Shape
 from ttnn_ccl._tensor import Tensor
 from ttnn_ccl.compute._elementwise import (

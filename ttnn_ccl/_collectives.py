@@ -5,13 +5,15 @@ from typing import Any, TypeVar
 
 import torch
 from numpy.typing import NDArray
+from torch.compiler import is_compiling
 
-from ttnn_ccl import _core
+from ttnn_ccl import _core, _tracing
 from ttnn_ccl._enums import AllReduceStrategy, ReduceType, Topology, code_of
 from ttnn_ccl._errors import ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._operands import form_of
 from ttnn_ccl._tensor import Shards, Tensor
+from ttnn_ccl._tracing import LISTS, holds_torch_tensors
 
 Operand = TypeVar("Operand", Tensor, list[Tensor], list[torch.Tensor], list[NDArray[Any]])
 
@@ -52,6 +54,11 @@ def run_collective(
 ) -> Any:
     if tuning:
         check_tuning(op, tuning)
+    if type(input_tensor) in LISTS and is_compiling() and holds_torch_tensors(input_tensor):
+        return _tracing.collective(
+            op, input_tensor, own_arguments,
+            cluster_axis, mesh_device, num_links, topology, output_tensor,
+        )  # fmt: skip
     form = form_of(op, input_tensor, mesh_device, cluster_axis is not None)
     data, replicated = kernel(
         form.mesh._core,

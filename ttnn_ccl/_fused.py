@@ -4,14 +4,16 @@ import numbers
 from typing import Any
 
 import torch
+from torch.compiler import is_compiling
 
-from ttnn_ccl import _core
+from ttnn_ccl import _core, _tracing
 from ttnn_ccl._collectives import Operand
 from ttnn_ccl._enums import AllReduceFusionOp, AllReduceStrategy, code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._operands import Form, form_of
 from ttnn_ccl._tensor import Shards, Tensor
+from ttnn_ccl._tracing import LISTS, holds_torch_tensors, name_of
 
 _OP = "all_reduce_fused"
 
@@ -22,7 +24,7 @@ def is_swizzled(op: str, scale_layout: str) -> bool:
     return scale_layout == "swizzled"
 
 
-def _operand(form: Form, name: str, value: object) -> tuple[Shards, int] | None:
+def operand_of(form: Form, name: str, value: object) -> tuple[Shards, int] | None:
     """The shards of an argument, and the mesh axes along which they are replicated."""
     if value is None:
         return None
@@ -63,19 +65,33 @@ def all_reduce_fused(
         scale_layout: Of NVFP4's block scales: "swizzled" or "linear".
         strategy: Never changes a result.
     """
-    form = form_of(_OP, x, mesh_device, cluster_axis is not None)
     if not isinstance(eps, float | numbers.Real):
         raise ArgumentTypeError(f"{_OP}: eps is {eps!r}; it must be a number")
+    if type(x) in LISTS and is_compiling() and holds_torch_tensors(x):
+        return _tracing.fused(
+            _OP,
+            x,
+            {"residual": residual, "norm_weight": norm_weight, "bias": bias, "scale": scale},
+            cluster_axis,
+            mesh_device,
+            fusion_op=name_of(_OP, "fusion_op", fusion_op, AllReduceFusionOp),
+            eps=float(eps),
+            scale_layout=scale_layout,
+            strategy=name_of(_OP, "strategy", strategy, AllReduceStrategy),
+        )
+    form = form_of(_OP, x, mesh_device, cluster_axis is not None)
     outputs, replicated = _core.all_reduce_fused(
         form.mesh._core,
         form.data,
         form.replicated,
         form.results,
         code_of(_OP, "fusion_op", fusion_op, AllReduceFusionOp),
-        _operand(form, "residual", residual),
-        _operand(form, "norm_weight", norm_weight),
-        _operand(form, "bias", bias),
-        float(scale) if isinstance(scale, float | numbers.Real) else _operand(form, "scale", scale),
+        operand_of(form, "residual", residual),
+        operand_of(form, "norm_weight", norm_weight),
+        operand_of(form, "bias", bias),
+        float(scale)
+        if isinstance(scale, float | numbers.Real)
+        else operand_of(form, "scale", scale),
         float(eps),
         is_swizzled(_OP, scale_layout),
         code_of(_OP, "strategy", strategy, AllReduceStrategy),
