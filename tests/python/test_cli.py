@@ -80,6 +80,10 @@ def test_bad_usage(command, message, capsys):
         ("bench --min 2M --max 1M", "--min 2 MiB is above --max 1 MiB"),
         ("bench --sizes 1K --max 1M", "give a list or a range"),
         ("bench --sizes 1K,9000G", "needs about"),
+        ("bench --op all_reduce_fused --rows 1,1000000000", "lower --rows"),
+        ("bench --op all_reduce_fused --fusion residual_rms_norm_quant_nvfp4 --hidden 24", "16"),
+        ("bench --op all_reduce_fused --topology ring", "--topology does not apply"),
+        ("bench --rows 8", "it is for --op all_reduce_fused"),
         ("bench --dtype int32 --math-op mean", "Mean is not defined for int32"),
     ],
 )

@@ -3,22 +3,24 @@
 import contextlib
 import json
 import statistics
+from functools import partial
 
 import pytest
 import torch
 
 import ttnn_ccl as ttnn
+from ttnn_ccl import AllReduceFusionOp as Fusion
 from ttnn_ccl.cli import bench, main
-from ttnn_ccl.cli.bench import collectives, hardware, reference, timing
-from ttnn_ccl.cli.bench.case import OPS, Case
-from ttnn_ccl.cli.bench.peers import PEERS
+from ttnn_ccl.cli.bench import contest, fused, hardware, reference, timing
+from ttnn_ccl.cli.bench.case import COLLECTIVES, FUSED, Case, FusedCase
+from ttnn_ccl.cli.bench.peers import BY_HAND, COMPILED_BY_HAND, COMPILED_STACKED, PEERS, STACKED
 
 
 @pytest.fixture(autouse=True)
 def _quick(monkeypatch):
     monkeypatch.setattr(timing, "BATCH_SECONDS", 1e-5)
     monkeypatch.setattr(timing, "ROUNDS", 1)
-    monkeypatch.setattr(collectives, "BATCH_SECONDS", 1e-4)
+    monkeypatch.setattr(contest, "BATCH_SECONDS", 1e-4)
     for kind in (hardware.Cpu, hardware.Gpu):
         monkeypatch.setattr(kind, "beyond_cache_bytes", 1 << 16)
 
@@ -36,7 +38,7 @@ def test_the_figures_follow_from_the_times(run, backend):
     results = run("--mesh 4 --min 1K --max 8K --dtype float32")
     rows = results["rows"]
     assert [(row["op"], row["size"]) for row in rows] == [
-        (op, size) for op in OPS for size in (1024, 4096, 8192)
+        (op, size) for op in COLLECTIVES for size in (1024, 4096, 8192)
     ]
     for row in rows:
         assert list(row["timings"]) == (["eager"] if backend == "cpu" else ["eager", "graph"])
@@ -120,7 +122,7 @@ def test_scratch_that_grows_is_reported(run, monkeypatch):
     assert run(options, code=1)["rows"][0]["extra_bytes"] > 12 << 20
 
 
-@pytest.mark.parametrize("op", OPS)
+@pytest.mark.parametrize("op", COLLECTIVES)
 @pytest.mark.parametrize("math_op", ttnn.ReduceType)
 @pytest.mark.parametrize(("devices", "row_bytes"), [(1, None), (4, None), (4, 12)])
 def test_every_peer_writes_every_output(backend, op, math_op, devices, row_bytes):
@@ -144,11 +146,114 @@ def test_a_graph_is_timed_and_must_rewrite_its_outputs(monkeypatch, capsys, repl
 
             def replay():
                 fresh = call()
-                if replays and isinstance(result, ttnn.Tensor):
-                    result._data.copy_(fresh._data)
+                if replays and fresh is not None:
+                    for old, new in zip(*map(contest.shards_of, (result, fresh)), strict=True):
+                        old.copy_(new)
 
             return replay, result
 
     monkeypatch.setattr(bench, "hardware_of", lambda mesh: contextlib.nullcontext(PretendGpu(mesh)))
-    assert main(["bench", "--backend", "cpu", "--sizes", "1K"]) == (0 if replays else 1)
-    assert capsys.readouterr().out.count("replayed from a CUDA graph") == 3
+    options = f"--op all_gather,all_reduce,{FUSED} --sizes 1K --rows 2 --strategy oneshot,twoshot"
+    assert main(f"bench --backend cpu {options}".split()) == (0 if replays else 1)
+    out = capsys.readouterr().out
+    assert out.count("replayed from a CUDA graph") == 3
+    table = out.split("\n\n")[-2].splitlines()
+    assert table[1].split()[:3] == ["rows", "strategy", "size"]
+    rows = [line.split() for line in table[3:]]
+    assert [(*row[:2], row[9] == "0") for row in rows] == [
+        ("2", "oneshot", replays),
+        ("2", "twoshot", replays),
+    ]
+
+
+def test_each_strategy_is_called_and_has_a_row(run, monkeypatch):
+    all_reduce = ttnn.all_reduce
+
+    def wrong_in_two_shots(x, strategy, **options):
+        shards = all_reduce(x, strategy=strategy, **options)
+        if strategy is ttnn.AllReduceStrategy.TWOSHOT:
+            shards[0][:1].neg_()
+        return shards
+
+    monkeypatch.setattr(ttnn, "all_reduce", wrong_in_two_shots)
+    options = "--op all_gather,all_reduce --sizes 1K --form list --peers none"
+    results = run(f"{options} --strategy oneshot,twoshot,auto", code=1)
+    rows = [(row["strategy"], row["wrong"]) for row in results["rows"]]
+    assert rows == [(None, 0), ("oneshot", 0), ("twoshot", 1), ("auto", 0)]
+    assert results["summary"] == []
+
+
+@pytest.mark.parametrize("fusion", Fusion)
+@pytest.mark.parametrize(
+    "options",
+    [
+        "--execution concurrent --strategy oneshot,twoshot",
+        "--mesh 3 --dtype float16 --form list",
+        "--mesh 1 --dtype float32",
+    ],
+)
+def test_fused_results_match_the_reference(run, fusion, options):
+    case = f"--op {FUSED} --fusion {fusion.name} --rows 1,130 --hidden 80"
+    rows = run(f"{case} --peers none {options}")["rows"]
+    assert {(row["fusion"], *row["shape"], row["wrong"]) for row in rows} == {
+        (fusion.name, 1, 80, 0),
+        (fusion.name, 130, 80, 0),
+    }
+
+
+def test_the_fused_floor_counts_every_input_and_output_once(run):
+    results = run(f"--op {FUSED} --rows 3 --peers stacked")
+    (row,) = results["rows"]
+    eager = row["timings"]["eager"]
+    # x and the residual in, the residual and FP8 out, and a weight.
+    traffic = 8 * 8192 * (3 * (2 + 2 + 2 + 1) + 2)
+    share = traffic / eager["time_us"] / 1e3 / results["floors"]["copy_gbps"]
+    assert eager["floor_share"] == pytest.approx(share)
+    assert (row["type"], list(eager["peers"])) == ("bfloat16", [STACKED])
+
+
+@pytest.mark.parametrize(
+    ("fusion", "output", "step"),
+    [
+        (Fusion.RMS_NORM, 0, 3),  # Past the bound, whichever way the op rounded.
+        (Fusion.RESIDUAL_RMS_NORM_QUANT_FP8, 0, 1),
+        (Fusion.RESIDUAL_RMS_NORM_QUANT_FP8, 1, 1),
+        *((Fusion.RESIDUAL_RMS_NORM_OUT_QUANT_NVFP4, output, 1) for output in range(4)),
+    ],
+)
+def test_one_wrong_fused_element_fails_the_run(run, monkeypatch, fusion, output, step):
+    all_reduce_fused = ttnn.all_reduce_fused
+
+    def spoilt(x, fusion_op, **options):
+        results = all_reduce_fused(x, fusion_op, **options)
+        if fusion_op is fusion:
+            last = results[output][-1].view(-1)[-1:]
+            last.view(torch.uint8 if last.itemsize == 1 else torch.int16).add_(step)
+        return results
+
+    monkeypatch.setattr(ttnn, "all_reduce_fused", spoilt)
+    options = f"--fusion {fusion.name} --rows 130 --hidden 32 --form list --peers none"
+    assert run(f"--op {FUSED} {options}", code=1)["wrong"] == 1
+
+
+@pytest.mark.parametrize(
+    ("fusion", "peers"),
+    [
+        *((fusion, [BY_HAND, STACKED]) for fusion in Fusion),
+        (Fusion.RESIDUAL_RMS_NORM_OUT_QUANT_FP8, [COMPILED_BY_HAND, COMPILED_STACKED]),
+    ],
+)
+def test_every_fused_peer_writes_every_output(backend, monkeypatch, fusion, peers):
+    if backend == "cpu":  # Tracing is quick, and compiling C++ is not.
+        monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
+    exact_sums = ttnn.Topology.Ring
+    case = FusedCase(FUSED, 3, torch.bfloat16, (5, 64), topology=exact_sums, fusion=fusion)
+    with ttnn.create_mesh_device((1, 3), backend=backend) as mesh, hardware.hardware_of(mesh) as on:
+        calls = fused.set_up(case, on, peers)
+        for formulations in calls.peers.values():
+            for name, call in formulations.items():
+                reference.poison(contest.shards_of(call()))
+                shards = [shard for output in call() for shard in output]
+                assert len({shard.data_ptr() for shard in shards}) == len(shards)
+                # A peer may round the norm otherwise, now and then.
+                assert reference.count_wrong(shards, calls.expected) < case.count / 2, name

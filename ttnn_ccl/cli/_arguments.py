@@ -15,6 +15,7 @@ TOPOLOGIES = {
     "linear": Topology.Linear,
     "direct": Topology.Direct,
 }
+STRATEGIES = {each.name.lower(): each for each in AllReduceStrategy}
 DTYPES = {dtype.value: dtype for dtype in DataType}
 
 
@@ -92,7 +93,7 @@ def add_topology(parser: argparse._ActionsContainer) -> None:
 def add_strategy(parser: argparse._ActionsContainer) -> None:
     parser.add_argument(
         "--strategy",
-        type=one_of({each.name.lower(): each for each in AllReduceStrategy}),
+        type=one_of(STRATEGIES),
         default=AllReduceStrategy.AUTO,
         help="for all_reduce: auto, oneshot or twoshot (default: auto)",
     )

@@ -1,4 +1,4 @@
-"""One row of the table: an op, a shape and the options of the call."""
+"""What is measured at once: an op, a shape and the options of the call."""
 
 from __future__ import annotations
 
@@ -8,10 +8,21 @@ from typing import Any
 
 import torch
 
-from ttnn_ccl import AllReduceStrategy, ReduceType, Topology
-from ttnn_ccl.cli._text import format_bytes
+from ttnn_ccl import AllReduceFusionOp, AllReduceStrategy, ReduceType, Topology
+from ttnn_ccl.cli._text import format_bytes, plural
 
-OPS = ("all_gather", "reduce_scatter", "all_reduce")
+COLLECTIVES = ("all_gather", "reduce_scatter", "all_reduce")
+FUSED = "all_reduce_fused"
+
+_OUTPUTS = {
+    AllReduceFusionOp.NONE: ("sum",),
+    AllReduceFusionOp.RMS_NORM: ("norm",),
+    AllReduceFusionOp.RESIDUAL_RMS_NORM: ("norm", "residual"),
+    AllReduceFusionOp.RESIDUAL_RMS_NORM_QUANT_FP8: ("fp8", "residual"),
+    AllReduceFusionOp.RESIDUAL_RMS_NORM_QUANT_NVFP4: ("fp4", "scales", "residual"),
+    AllReduceFusionOp.RESIDUAL_RMS_NORM_OUT_QUANT_FP8: ("norm", "fp8", "residual"),
+    AllReduceFusionOp.RESIDUAL_RMS_NORM_OUT_QUANT_NVFP4: ("norm", "fp4", "scales", "residual"),
+}
 
 
 @dataclass(frozen=True)
@@ -24,7 +35,7 @@ class Case:
     shape: tuple[int, ...]
     math_op: ReduceType = ReduceType.Sum
     topology: Topology = Topology.Direct
-    strategy: AllReduceStrategy = AllReduceStrategy.AUTO
+    strategies: tuple[AllReduceStrategy, ...] = (AllReduceStrategy.AUTO,)
     num_links: int | None = None
     as_list: bool = False
 
@@ -43,6 +54,10 @@ class Case:
     @property
     def reduces(self) -> bool:
         return self.op != "all_gather"
+
+    @property
+    def is_all_reduce(self) -> bool:
+        return self.op in ("all_reduce", FUSED)
 
     @property
     def count(self) -> int:
@@ -76,7 +91,42 @@ class Case:
     @property
     def bus_factor(self) -> float:
         """nccl-tests' ratio of busbw to algbw."""
-        return (2 if self.op == "all_reduce" else 1) * (self.devices - 1) / self.devices
+        return (2 if self.is_all_reduce else 1) * (self.devices - 1) / self.devices
 
     def __str__(self) -> str:
         return f"{self.op} of {format_bytes(self.size)}"
+
+
+@dataclass(frozen=True)
+class FusedCase(Case):
+    """`shape` is (rows, hidden)."""
+
+    fusion: AllReduceFusionOp = AllReduceFusionOp.RESIDUAL_RMS_NORM_QUANT_FP8
+
+    @property
+    def rows(self) -> int:
+        return self.shape[0]
+
+    @property
+    def hidden(self) -> int:
+        return self.shape[1]
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of what the pattern returns, in order."""
+        return _OUTPUTS[self.fusion]
+
+    @property
+    def input_bytes(self) -> int:
+        residual = self.size if "residual" in self.outputs else 0
+        weight = 0 if "sum" in self.outputs else self.hidden * self.dtype.itemsize
+        return self.devices * (self.size + residual + weight)
+
+    @property
+    def output_bytes(self) -> int:
+        scale_tiles = math.ceil(self.rows / 128) * math.ceil(self.hidden / 64)
+        narrow = {"fp8": self.count, "fp4": self.count // 2, "scales": 512 * scale_tiles}
+        return self.devices * sum(narrow.get(name, self.size) for name in self.outputs)
+
+    def __str__(self) -> str:
+        return f"{self.op} of {plural(self.rows, 'row')}"

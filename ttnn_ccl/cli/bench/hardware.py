@@ -117,4 +117,6 @@ def hardware_of(mesh: MeshDevice) -> Iterator[Hardware]:
         with torch.cuda.device(gpu.place):
             yield gpu
     except torch.OutOfMemoryError as error:
-        raise OutOfMemoryError(f"bench: {gpu.place} is out of memory; lower --max") from error
+        raise OutOfMemoryError(
+            f"bench: {gpu.place} is out of memory; lower --max or --rows"
+        ) from error

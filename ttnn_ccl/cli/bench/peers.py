@@ -14,6 +14,9 @@ from ttnn_ccl.cli.bench.case import Case
 from ttnn_ccl.cli.bench.reference import COMBINE
 from ttnn_ccl.cli.bench.timing import Call
 
+BY_HAND, STACKED = "torch by hand", "torch stacked"
+COMPILED_BY_HAND, COMPILED_STACKED = "compiled by hand", "compiled stacked"  # Only when fused.
+
 _REDUCE: dict[ReduceType, Callable[..., torch.Tensor]] = {
     ReduceType.Sum: torch.sum,
     ReduceType.Mean: torch.mean,
@@ -23,7 +26,7 @@ _REDUCE: dict[ReduceType, Callable[..., torch.Tensor]] = {
 }
 
 
-def _in_turn(steps: Sequence[Call]) -> Call:
+def in_turn(steps: Sequence[Call]) -> Call:
     def call() -> None:
         for step in steps:
             step()
@@ -31,7 +34,7 @@ def _in_turn(steps: Sequence[Call]) -> Call:
     return call
 
 
-def _chain(math_op: ReduceType, shards: Sequence[torch.Tensor], out: torch.Tensor) -> list[Call]:
+def chain(math_op: ReduceType, shards: Sequence[torch.Tensor], out: torch.Tensor) -> list[Call]:
     if len(shards) == 1:
         return [partial(out.copy_, shards[0])]
     steps: list[Call] = [partial(COMBINE[math_op], shards[0], shards[1], out=out)]
@@ -55,16 +58,16 @@ def by_hand(case: Case, inputs: torch.Tensor, outputs: torch.Tensor) -> dict[str
         ways = {"cat for each": cats, "cat once, copy": [cats[0], *hand_out]}
     elif case.op == "reduce_scatter":
         slices = zip(*(shard.chunk(case.devices, -1) for shard in shards), strict=True)
-        chains = map(partial(_chain, case.math_op), slices, outs)
+        chains = map(partial(chain, case.math_op), slices, outs)
         total = torch.empty_like(shards[0])
         scatter = _copies(total.chunk(case.devices, -1), outs)
         ways = {
-            "add for each": [step for chain in chains for step in chain],
-            "add once, copy": [*_chain(case.math_op, shards, total), *scatter],
+            "add for each": [step for steps in chains for step in steps],
+            "add once, copy": [*chain(case.math_op, shards, total), *scatter],
         }
     else:
-        ways = {"add once, copy": [*_chain(case.math_op, shards, outs[0]), *hand_out]}
-    return {name: _in_turn(steps) for name, steps in ways.items()}
+        ways = {"add once, copy": [*chain(case.math_op, shards, outs[0]), *hand_out]}
+    return {name: in_turn(steps) for name, steps in ways.items()}
 
 
 def stacked(case: Case, inputs: torch.Tensor, outputs: torch.Tensor) -> dict[str, Call]:
@@ -76,8 +79,8 @@ def stacked(case: Case, inputs: torch.Tensor, outputs: torch.Tensor) -> dict[str
     if case.op == "reduce_scatter":
         return {"sum": partial(reduce, inputs.unflatten(-1, parts), 0, out=outputs.movedim(0, -2))}
     steps = [partial(reduce, inputs, 0, out=outputs[0]), partial(outputs[1:].copy_, outputs[0])]
-    return {"sum, copy": _in_turn(steps)}
+    return {"sum, copy": in_turn(steps)}
 
 
 # Each gives its formulations by name. The fastest at a size stands for the peer.
-PEERS = {"torch by hand": by_hand, "torch stacked": stacked}
+PEERS = {BY_HAND: by_hand, STACKED: stacked}

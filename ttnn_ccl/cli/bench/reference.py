@@ -44,19 +44,19 @@ def make_inputs(case: Case, place: torch.device) -> list[torch.Tensor]:
     return [values[start : start + count].view(case.input_shape) for start in starts]
 
 
-def _tree(shards: Sequence[torch.Tensor], math_op: ReduceType) -> torch.Tensor:
+def tree(shards: Sequence[torch.Tensor], math_op: ReduceType) -> torch.Tensor:
     """Adjacent pairs, level by level, with narrow floats in float32."""
     if len(shards) == 1:
         dtype = shards[0].dtype
         return shards[0].float() if dtype.is_floating_point and dtype.itemsize < 4 else shards[0]
     half = 1 << ((len(shards) - 1).bit_length() - 1)  # The largest power of two below the count.
-    return COMBINE[math_op](_tree(shards[:half], math_op), _tree(shards[half:], math_op))
+    return COMBINE[math_op](tree(shards[:half], math_op), tree(shards[half:], math_op))
 
 
 def expected_outputs(case: Case, inputs: Sequence[torch.Tensor]) -> Sequence[torch.Tensor]:
     if not case.reduces:
         return [torch.cat(list(inputs), -1)] * case.devices
-    total = _tree(inputs, case.math_op)
+    total = tree(inputs, case.math_op)
     if case.math_op is ReduceType.Mean:
         # Given a Python number, CUDA would multiply by its reciprocal.
         total = total / total.new_full((1,), case.devices)
@@ -80,3 +80,10 @@ def count_wrong(outputs: Sequence[torch.Tensor], expected: Sequence[torch.Tensor
             bits = _BITS[right.itemsize]
             wrong += int(torch.count_nonzero(output.view(bits) != right.view(bits)))
     return wrong
+
+
+def count_beyond_ulps(output: torch.Tensor, right: torch.Tensor, ulps: int) -> int:
+    """Floats of one sign are as many units in the last place apart as their bits are."""
+    bits = _BITS[right.itemsize]
+    distance = output.view(bits).long().sub_(right.view(bits)).abs_()
+    return int(torch.count_nonzero(distance > ulps))

@@ -29,12 +29,14 @@ class Timing:
 
     def speedups(self) -> dict[str, float]:
         speedups = {name: peer.speedup for name, peer in self.peers.items()}
-        return {**speedups, _FASTEST: min(speedups.values())}
+        return {**speedups, _FASTEST: min(speedups.values())} if speedups else {}
 
 
 @dataclass(frozen=True)
 class Row:
     op: str
+    fusion: str | None
+    strategy: str | None
     size: int
     count: int
     shape: tuple[int, ...]
@@ -53,16 +55,21 @@ class Summary:
     worst: float
     worst_op: str
     worst_size: int
+    worst_strategy: str | None
 
 
 def summarise(rows: Sequence[Row]) -> list[Summary]:
+    """For each mode and peer, over the rows that have that peer."""
+    groups: dict[tuple[str, str], list[tuple[float, Row]]] = {}
+    for mode in rows[0].timings:
+        for row in rows:
+            for peer, speedup in row.timings[mode].speedups().items():
+                groups.setdefault((mode, peer), []).append((speedup, row))
     summaries = []
-    for mode, first in rows[0].timings.items():
-        for peer in first.speedups():
-            speedups = [row.timings[mode].speedups()[peer] for row in rows]
-            worst = rows[speedups.index(min(speedups))]
-            mean = statistics.geometric_mean(speedups)
-            summaries.append(Summary(mode, peer, mean, min(speedups), worst.op, worst.size))
+    for (mode, peer), group in groups.items():
+        mean = statistics.geometric_mean(speedup for speedup, _ in group)
+        worst, row = min(group, key=lambda pair: pair[0])
+        summaries.append(Summary(mode, peer, mean, worst, row.op, row.size, row.strategy))
     return summaries
 
 
@@ -82,6 +89,15 @@ def _table(rows: Sequence[Row], mode: str) -> str:
         for other in timing.peers.values():
             line += [f"{other.time_us:.2f}", f"{other.speedup:.2f}x"]
         lines.append(line)
+
+    def prepend(*column: object) -> None:
+        for line, cell in zip(lines, column, strict=True):
+            line.insert(0, cell)
+
+    if len({row.strategy for row in rows}) > 1:
+        prepend("strategy", "", *(row.strategy for row in rows))
+    if rows[0].fusion:
+        prepend("rows", "", *(row.shape[0] for row in rows))
     return format_table(lines)
 
 
@@ -111,12 +127,14 @@ class Report:
         ]
         for op in dict.fromkeys(row.op for row in self.rows):
             rows = [row for row in self.rows if row.op == op]
+            title = f"{op}, {rows[0].fusion}, hidden {rows[0].shape[1]}" if rows[0].fusion else op
             for mode in rows[0].timings:
-                lines += ["", f"# {op}, {_MODES[mode]}", _table(rows, mode)]
+                lines += ["", f"# {title}, {_MODES[mode]}", _table(rows, mode)]
         lines.append("")
         lines += [
             f"# {each.mode}, against {each.peer}: geometric mean {each.geometric_mean:.2f}x, "
-            f"worst {each.worst:.2f}x ({each.worst_op} of {format_bytes(each.worst_size)})"
+            f"worst {each.worst:.2f}x ({each.worst_op} of {format_bytes(each.worst_size)}"
+            + (")" if each.worst_strategy in (None, "auto") else f", {each.worst_strategy})")
             for each in summarise(self.rows)
         ]
         lines.append(f"# wrong elements: {self.wrong}")

@@ -11,6 +11,9 @@ _Key = TypeVar("_Key")
 
 BATCH_SECONDS = 0.01
 ROUNDS = 9
+# Calls that take seconds get fewer rounds.
+_MIN_ROUNDS = 3
+_PATIENCE_SECONDS = 5
 
 
 def _time_batch(call: Call, repeats: int, synchronize: Call) -> float:
@@ -34,7 +37,10 @@ def median_seconds(calls: Mapping[_Key, Call], synchronize: Call) -> dict[_Key, 
     """The wall-clock time of each call. They take turns, so a machine's drift hits all alike."""
     repeats = {key: _batch_size(call, synchronize) for key, call in calls.items()}
     samples: dict[_Key, list[float]] = {key: [] for key in calls}
-    for _ in range(ROUNDS):
+    deadline = time.perf_counter() + _PATIENCE_SECONDS
+    for done in range(ROUNDS):
+        if done >= _MIN_ROUNDS and time.perf_counter() > deadline:
+            break
         for key, call in calls.items():
             samples[key].append(_time_batch(call, repeats[key], synchronize) / repeats[key])
     return {key: statistics.median(seconds) for key, seconds in samples.items()}
