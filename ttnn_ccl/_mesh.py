@@ -161,7 +161,8 @@ class MeshDevice:
     def _submesh(self, shape: MeshShape, indices: Sequence[int]) -> MeshDevice:
         places = self._places if len(self._places) == 1 else tuple(map(self._place_of, indices))
         ids = [self._ids[index] for index in indices]
-        submesh = MeshDevice(shape, places, self._concurrent, self._timeout, ids)
+        concurrent = self._concurrent if len(ids) > 1 else None  # One device needs no workspace.
+        submesh = MeshDevice(shape, places, concurrent, self._timeout, ids)
         submesh._parent = self
         self._submeshes.add(submesh)
         return submesh
@@ -175,16 +176,29 @@ class MeshDevice:
             self._rows.setdefault(ids, row)
         return self._rows[ids]
 
+    def _is_ad_hoc(self) -> bool:
+        """Whether `_spanning` made this mesh."""
+        return self._parent is not None and self._parent._rows.get(self._ids) is self
+
     def _check_open(self, op: str) -> None:
         if not self._is_open:
             raise ArgumentError(f"{op}: the {self._shape} mesh is closed; open a new one")
 
     def _check_results(self) -> None:
         """Raises if a device has timed out. A GPU can only tell so after the call has returned."""
-        if self._parent is not None:
-            self._parent._check_results()
-        if self.backend == "cuda" and self._core.is_concurrent():
-            self._core.synchronize()
+        if self.backend != "cuda":
+            return
+        root = self
+        while root._parent is not None:
+            root = root._parent
+        for mesh in root._family():
+            if mesh._is_open and mesh._core.is_concurrent():
+                mesh._core.synchronize()
+
+    def _family(self) -> Iterator[MeshDevice]:
+        yield self
+        for submesh in list(self._submeshes):
+            yield from submesh._family()
 
     def _close(self) -> None:
         self._is_open = False
@@ -240,8 +254,12 @@ def close_mesh_device(mesh: MeshDevice) -> None:
     """Closes the mesh and its submeshes, whose tensors then raise. Closing twice does no harm."""
     if isinstance(mesh, MeshDevice) and not mesh._is_open:
         return
-    check_mesh("close_mesh_device", mesh)._close()
-    _core.release_cached_memory()
+    check_mesh("close_mesh_device", mesh)
+    try:
+        mesh._check_results()
+    finally:
+        mesh._close()
+        _core.release_cached_memory()
 
 
 @contextmanager
@@ -257,3 +275,4 @@ def create_mesh_device(*args: Any, **kwargs: Any) -> Iterator[MeshDevice]:
 def synchronize_device(mesh: MeshDevice) -> None:
     """Waits until the mesh has finished all its work."""
     check_mesh("synchronize_device", mesh)._core.synchronize()
+    mesh._check_results()

@@ -46,6 +46,7 @@ class Form:
 
     def written(self, output: Any, data: Shards, replicated: int) -> Any:
         """The result of a call that wrote `data`, the shards of `output`."""
+        torch.autograd.graph.increment_version(data)  # So that a stale backward pass raises.
         return output
 
 
@@ -104,7 +105,8 @@ class _TorchList(Form):
                 f"{op}: the list has {len(shards)} tensors; use 1 to {_core.MAX_DEVICES} devices"
             )
         mesh = self._own_mesh() if mesh_device is None else check_mesh(op, mesh_device)
-        if mesh is None and has_axis:
+        # A list of some of a mesh's devices, or in another order, has lost that mesh's axes.
+        if has_axis and (mesh is None or (mesh_device is None and mesh._is_ad_hoc())):
             raise ArgumentError(f"{op}: cluster_axis needs a mesh; give mesh_device with a list")
         self.mesh = mesh or _implicit_mesh(tuple(map(torch.Tensor.get_device, shards)))
 

@@ -25,6 +25,22 @@ Shape prepend(std::int64_t first, const Shape& rest) {
   return all;
 }
 
+/// Whether some dim steps by less than the smaller-strided dims span, as in an expanded view.
+bool overlaps_itself(const dlpack::View& view) {
+  for (int dim = 0; dim < view.rank; ++dim) {
+    if (view.shape[dim] == 0) return false;
+  }
+  for (int dim = 0; dim < view.rank; ++dim) {
+    std::int64_t span = 0;
+    for (int other = 0; other < view.rank; ++other) {
+      if (other == dim || view.strides[other] > view.strides[dim]) continue;
+      span += (view.shape[other] - 1) * view.strides[other];
+    }
+    if (view.shape[dim] > 1 && view.strides[dim] <= span) return true;
+  }
+  return false;
+}
+
 std::string text_of(py::handle object) { return py::str(object); }
 
 }  // namespace
@@ -45,12 +61,16 @@ dlpack::View TorchHost::dense_view(py::handle tensor, int device, int first_dim,
     fail(shard(), " has dtype ", text_of(tensor.attr("dtype")), "; it must have ",
          text_of(type_->object));
   }
-  for (int dim = 0; is_output && dim < view.rank; ++dim) {
-    if (view.shape[dim] > 1 && view.strides[dim] == 0 && view.data != nullptr) {
-      fail(shard(), " is an expanded view; give each element memory of its own");
+  if (is_output) {
+    // A dense copy would hide these from the op's own check.
+    if (overlaps_itself(view))
+      fail(shard(), " overlaps itself; give each element memory of its own");
+    if (view.data != nullptr && std::ranges::count(strided_outputs_, data_of(view)) > 0) {
+      fail(shard(), " overlaps another of its shards; give each device memory of its own");
     }
   }
   if (torch::is_dense(tensor, view, first_dim)) return view;
+  if (is_output) strided_outputs_.push_back(data_of(view));
 
   const py::handle copy = copies_.emplace_back(torch::dense_copy(tensor));
   if (is_output) write_backs_.emplace_back(tensor, copy);

@@ -56,6 +56,7 @@ class TorchHost final : public Host {
   const char* argument_ = "";  // The one being borrowed.
   std::optional<torch::ElementType> type_;
   std::vector<py::object> copies_;
+  std::vector<const std::byte*> strided_outputs_;
   std::vector<std::pair<py::handle, py::handle>> write_backs_;  // The target, and its dense copy.
   std::vector<std::pair<Tensor, py::object>> results_;
 };

@@ -22,6 +22,11 @@ void check_shapes(const MeshDevice& mesh, const ShardShapes& shapes) {
     if (std::ranges::any_of(shape, [](std::int64_t dim) { return dim < 0; })) {
       fail("tensor: shape ", to_string(shape), " has a negative size");
     }
+    // Even an empty tensor's sizes must add up over a group without overflow.
+    if (std::ranges::any_of(shape,
+                            [](std::int64_t dim) { return dim > INT64_MAX / kMaxDevices; })) {
+      fail<OutOfMemoryError>("out of memory: shape ", to_string(shape), " is too large to count");
+    }
   }
 }
 

@@ -86,6 +86,7 @@ __device__ __noinline__ void reduce_step_as(const StepAddresses at, Reduction re
   if constexpr (kIsNarrow<Format>) {
     if (at.sources <= 3) return reduce_hop<Format>(at, reduction, bytes);  // The tree is a chain.
   }
+  if (at.is_partial(at.sources)) reduction.divisor = 1;  // A mean is divided at its last hop.
   const Flow tree{.sources = static_cast<std::int16_t>(at.sources)};
   const auto load = [&](int i) { return load_raw(at.source(i), bytes); };
   at.hand_out(reduce_sources<Format>(reduction, tree, load), bytes);

@@ -77,6 +77,9 @@ BAD_CALLS = {
     ),
     "was deallocated": lambda m, x: ttnn.all_reduce(x, output_tensor=freed(ones(m, 1, 1, 32, 64))),
     "output_tensor: got a list": lambda m, x: ttnn.all_reduce(x, output_tensor=[]),
+    "cluster_axis needs a mesh": lambda m, x: ttnn.all_reduce(
+        ttnn.get_device_tensors(x)[::-1], cluster_axis=1
+    ),
     "item 0 has 8 shards": lambda m, x: ttnn.all_reduce([x, x]),
     "the input has 2 shards; give one for each of the 8": lambda m, x: ttnn.all_reduce(
         ttnn.get_device_tensors(x)[:2], mesh_device=m
@@ -117,7 +120,14 @@ BAD_LISTS = {
     ),
     "overlaps the input's shard 1": lambda x: ttnn.all_reduce([x, x], output_tensor=[x, x + 1]),
     "overlaps the input's shard 0": lambda x: ttnn.all_gather([x], 0, output_tensor=[x]),
-    "is an expanded view": lambda x: ttnn.all_reduce([x + 1], output_tensor=[x[:1].expand(4)]),
+    "overlaps itself": lambda x: ttnn.all_reduce([x + 1], output_tensor=[x[:1].expand(4)]),
+    "shard 0 overlaps itself": lambda x: ttnn.all_reduce(
+        [x.view(2, 2) + 1], output_tensor=[x.as_strided((2, 2), (1, 1))]
+    ),
+    "overlaps another of its shards": lambda x: ttnn.all_reduce(
+        [x.view(2, 2) + 1] * 2, output_tensor=[x.view(2, 2).T] * 2
+    ),
+    "too large to count": lambda x: ttnn.all_gather([x.new_empty(2**62, 0)] * 4, 0),
     "out of memory": lambda x: ttnn.all_reduce([x[:1].expand(2**44)]),
 }
 

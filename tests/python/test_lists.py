@@ -73,6 +73,14 @@ def test_outputs_of_any_strides_are_written(backend):
     assert bases[0].flatten().tolist() == [100, 1, 104, 3, 108, 5, 112, 7]
 
 
+def test_autograd_notices_an_output_that_was_overwritten():
+    a, b = torch.ones(2, requires_grad=True), [torch.ones(2), torch.ones(2)]
+    loss = (a * b[0]).sum()
+    ttnn.all_reduce(b, output_tensor=b)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
 def test_numpy_outputs_are_written_even_if_torch_cannot_view_them():
     outputs = [np.zeros(2), np.zeros(2)[::-1]]
     ttnn.all_gather([np.array([1.0]), np.array([2.0])], 0, output_tensor=outputs)

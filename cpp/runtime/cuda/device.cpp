@@ -35,7 +35,7 @@ std::string why_unusable() {
   return concat("no GPU can be used (", cudaGetErrorString(status), ")");
 }
 
-std::vector<Gpu> gpus() {
+static std::vector<Gpu> describe_gpus() {
   int count = 0;
   if (why_unusable().empty()) check(cudaGetDeviceCount(&count), "counting GPUs");
   std::vector<Gpu> result;
@@ -47,6 +47,11 @@ std::vector<Gpu> gpus() {
                       properties.multiProcessorCount});
   }
   return result;
+}
+
+std::vector<Gpu> gpus() {
+  static const std::vector<Gpu> all = describe_gpus();  // Asking takes milliseconds.
+  return all;
 }
 
 Gpu require_usable(int gpu) {

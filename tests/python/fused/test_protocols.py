@@ -226,6 +226,11 @@ def test_a_spin_that_runs_out_names_the_device(way, options):
         mesh._core.set_delay(-1, 0)
         assert (shards_of(ttnn.all_reduce(tensor, **options))[2] == 4).all()
 
+        mesh._core.set_delay(1, 400_000)
+        ttnn.all_reduce(tensor, **options)
+        with pytest.raises(ttnn.CommunicationError, match="device 1 did not answer"):
+            ttnn.close_mesh_device(mesh)
+
 
 @on_gpu
 def test_calls_on_two_streams_share_a_mesh(way):
