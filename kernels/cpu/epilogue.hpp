@@ -56,9 +56,13 @@ TTNN_INLINE void write_span(std::byte* to, std::size_t bytes, const Make& make) 
   if (target != to) std::memcpy(to, padded, bytes);
 }
 
+/// Of values that are rounded already.
 template <class Format>
 TTNN_INLINE auto to_stored(Floats values) {
-  if constexpr (kIsNarrow<Format>) {
+  if constexpr (std::is_same_v<Format, BFloat16>) {
+    return __builtin_convertvector(bits_as<Native<std::uint32_t>>(values) >> 16,
+                                   Like<std::uint16_t, Floats>);
+  } else if constexpr (kIsNarrow<Format>) {
     return narrow<Format>(values);
   } else {
     return values;

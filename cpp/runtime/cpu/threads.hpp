@@ -6,8 +6,6 @@
 #include <xmmintrin.h>
 #endif
 
-#include "runtime/fork.hpp"
-
 namespace ttnn_ccl::cpu {
 
 /// While it lives, this thread rounds to nearest and keeps subnormals, whatever the program around
@@ -43,13 +41,14 @@ class StrictFloats {
   std::uint64_t saved_;
 };
 
-/// Calls `task(i)` for i in [0, count), which must not throw. `traffic` is the bytes that all tasks
-/// touch: a small job stays on the calling thread, and a large one uses the OpenMP pool, which is
-/// torch's too.
+/// The threads for a job that touches `traffic` bytes. A small one stays on the calling thread, and
+/// a large one uses the OpenMP pool, which is torch's too.
+int threads_for(std::int64_t traffic);
+
+/// Calls `task(i)` for i in [0, count), which must not throw.
 template <class Task>
 void parallel_for(std::int64_t count, std::int64_t traffic, const Task& task) {
-  constexpr std::int64_t kMinParallelTraffic = std::int64_t{512} << 10;
-  if (traffic < kMinParallelTraffic || count == 1 || is_forked_child()) {
+  if (count == 1 || threads_for(traffic) == 1) {
     const StrictFloats strict;
     for (std::int64_t i = 0; i < count; ++i) task(i);
     return;

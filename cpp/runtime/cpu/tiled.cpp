@@ -66,26 +66,35 @@ void run_collective(const Launch& launch) {
   });
 }
 
-/// A task sums a few rows into the last rank's output, and finishes them from there for every rank.
+/// A task sums a few rows into the output of one rank, and finishes them from there for several.
 void run_fused(const Launch& launch, const Fusion& fusion) {
   constexpr std::int64_t kBatchElements = 4096;
-  const int last = launch.groups.size - 1;
-  Flow flow = launch.program->flows().front();  // Direct sums are alike for all chunks.
-  flow.first_receiver = static_cast<std::int16_t>(last);
-  flow.receivers = 1;
+  constexpr int kCostOverCopying = 4;
+  const int size = launch.groups.size;
   for (int group = 0; group < launch.groups.count; ++group) {
-    const Epilogue& holder = launch.epilogue(group, last);
-    const std::int64_t count = holder.rows * holder.width;
+    const Epilogue& first = launch.epilogue(group, 0);
+    if (first.rows == 0) continue;
+    const std::int64_t count = first.rows * first.width;
     const Chunk whole{count, Window::dense(0, count), Window::dense(0, count)};
-    const std::int64_t batch = ceil_div(kBatchElements, holder.width);
-    parallel_for(ceil_div(holder.rows, batch), launch.traffic, [&](std::int64_t task) {
-      const Range rows = slice_of(holder.rows, batch, task);
-      run_flow(launch, group, flow, whole, {rows.begin * holder.width, rows.end * holder.width},
+    const std::int64_t batch = ceil_div(kBatchElements, first.width);
+    const std::int64_t batches = ceil_div(first.rows, batch);
+    const std::int64_t cost = launch.traffic * kCostOverCopying;
+    // With too few rows for the threads, they share out the ranks, and each repeats the sum.
+    const std::int64_t ranks_per_task = ceil_div(size, ceil_div(threads_for(cost), batches));
+    const std::int64_t shares = ceil_div(size, ranks_per_task);
+
+    parallel_for(batches * shares, cost, [&](std::int64_t task) {
+      const Range rows = slice_of(first.rows, batch, task / shares);
+      const Range ranks = slice_of(size, ranks_per_task, task % shares);
+      Flow flow = launch.program->flows().front();  // Direct sums are alike for all chunks.
+      flow.first_receiver = static_cast<std::int16_t>(ranks.end - 1);
+      flow.receivers = 1;
+      run_flow(launch, group, flow, whole, {rows.begin * first.width, rows.end * first.width},
                false);
-      for (int rank = 0; rank <= last; ++rank) {
+      const std::byte* sum = launch.output(group, flow.first_receiver);
+      for (auto rank = static_cast<int>(ranks.begin); rank < ranks.end; ++rank) {
         for (auto row = rows.begin; row < rows.end; ++row) {
-          active_kernels().finish_row(launch.dtype, fusion, launch.epilogue(group, rank), row,
-                                      holder.z);
+          active_kernels().finish_row(launch.dtype, fusion, launch.epilogue(group, rank), row, sum);
         }
       }
     });
