@@ -1,6 +1,7 @@
 """Collective operations over a mesh of CPU or CUDA devices, with the API of Tenstorrent's ttnn."""
 
 import pkgutil as _pkgutil
+import typing as _typing
 
 # torch comes before the extension, so that the two share torch's OpenMP runtime.
 import torch as _torch
@@ -8,7 +9,7 @@ import torch as _torch
 # Python run from a checkout finds the sources first; the extension is in the installed copy.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
-from ttnn_ccl import _torch_ops, transformer
+from ttnn_ccl import _torch_ops, experimental, transformer
 from ttnn_ccl._collectives import all_gather, all_reduce, line_all_gather, reduce_scatter
 from ttnn_ccl._conversion import (
     aggregate_as_tensor,
@@ -56,17 +57,64 @@ from ttnn_ccl._mesh import (
     open_mesh_device,
     synchronize_device,
 )
+from ttnn_ccl._movement import all_broadcast, all_to_all, broadcast, mesh_partition, point_to_point
 from ttnn_ccl._quantization import dequantize_fp8, dequantize_nvfp4
 from ttnn_ccl._shapes import MeshCoordinate, MeshShape, Shape
 from ttnn_ccl._tensor import Tensor
+from ttnn_ccl.compat._cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet
+from ttnn_ccl.compat._fabric import (
+    DispatchCoreAxis,
+    DispatchCoreConfig,
+    DispatchCoreType,
+    FabricConfig,
+    SubDevice,
+    SubDeviceId,
+    create_global_semaphore,
+    set_fabric_config,
+)
+from ttnn_ccl.compat._hooks import explain_missing as _explain_missing
+from ttnn_ccl.compat._kernel_configs import (
+    GrayskullComputeKernelConfig,
+    LayerNormDefaultProgramConfig,
+    LayerNormShardedMultiCoreProgramConfig,
+    MathFidelity,
+    MatmulMultiCoreReuseMultiCast1DProgramConfig,
+    MatmulMultiCoreReuseMultiCastDRAMShardedProgramConfig,
+    MatmulMultiCoreReuseMultiCastProgramConfig,
+    MatmulMultiCoreReuseProgramConfig,
+    SDPAProgramConfig,
+    WormholeComputeKernelConfig,
+)
+from ttnn_ccl.compat._memory import (
+    DRAM_MEMORY_CONFIG,
+    L1_BLOCK_SHARDED_MEMORY_CONFIG,
+    L1_HEIGHT_SHARDED_MEMORY_CONFIG,
+    L1_MEMORY_CONFIG,
+    L1_WIDTH_SHARDED_MEMORY_CONFIG,
+    BufferType,
+    MemoryConfig,
+    ShardOrientation,
+    ShardSpec,
+    ShardStrategy,
+    TensorMemoryLayout,
+    create_sharded_memory_config,
+    interleaved_to_sharded,
+    sharded_to_interleaved,
+)
+from ttnn_ccl.compute._activations import UnaryOpType, UnaryWithParam
+from ttnn_ccl.compute._copies import clone, copy, to_layout, to_memory_config
 from ttnn_ccl.compute._elementwise import (
-    UnaryOpType,
     add,
+    div,
+    divide,
     gelu,
     mul,
     multiply,
+    rdiv,
     relu,
+    rsub,
     silu,
+    sub,
     subtract,
 )
 from ttnn_ccl.compute._map import map_shards
@@ -74,16 +122,26 @@ from ttnn_ccl.compute._matmul import linear, matmul
 from ttnn_ccl.compute._movement import (
     concat,
     embedding,
+    pad,
     permute,
     reshape,
     slice,
     transpose,
     typecast,
+    unsqueeze_to_4D,
 )
-from ttnn_ccl.compute._reductions import argmax, rms_norm, softmax
+from ttnn_ccl.compute._norms import (
+    layer_norm,
+    rms_norm,
+    rms_norm_post_all_gather,
+    rms_norm_pre_all_gather,
+)
+from ttnn_ccl.compute._reductions import argmax, max, mean, min, softmax, sum
 
 __version__ = "0.1.0"
 
+bfloat4_b = DataType.BFLOAT4_B
+bfloat8_b = DataType.BFLOAT8_B
 bfloat16 = DataType.BFLOAT16
 float16 = DataType.FLOAT16
 float32 = DataType.FLOAT32
@@ -96,3 +154,6 @@ int64 = DataType.INT64
 uint8 = DataType.UINT8
 uint16 = DataType.UINT16
 uint32 = DataType.UINT32
+
+if not _typing.TYPE_CHECKING:  # A type checker would take it to mean that every name exists.
+    __getattr__ = _explain_missing(__name__)

@@ -44,6 +44,11 @@ all_gather: _Collective  # own: dim
 line_all_gather: _Collective  # own: dim
 reduce_scatter: _Collective  # own: dim, math_op
 all_reduce: _Collective  # own: math_op, strategy
+all_to_all: _Collective  # own: split_dim, concat_dim
+mesh_partition: _Collective  # own: dim
+all_broadcast: _Collective  # own: the rank whose entry it gives
+broadcast: _Collective  # own: the sender's index
+point_to_point: _Collective  # own: the sender's and the receiver's index
 
 _Operand: TypeAlias = tuple[_Shards, int] | None  # With the axes that it is replicated along.
 

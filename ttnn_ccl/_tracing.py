@@ -38,6 +38,8 @@ def collective(
     output_tensor: Any,
 ) -> Any:
     """Takes what `run_collective` does."""
+    if op not in ("all_gather", "line_all_gather", "reduce_scatter", "all_reduce"):
+        raise ArgumentError(f"{op}: it has no torch operator; call it outside torch.compile")
     options = _mesh_options(op, cluster_axis, mesh_device) | {"num_links": num_links}
     if topology is not None:
         options["topology"] = name_of(op, "topology", topology, Topology)

@@ -22,4 +22,7 @@ Program build_ring(const ProgramKey& key);
 Program build_line(const ProgramKey& key);
 Program build_direct(const ProgramKey& key);
 
+/// all_to_all, broadcast and point_to_point, on any topology.
+Program build_routed(const ProgramKey& key);
+
 }  // namespace ttnn_ccl

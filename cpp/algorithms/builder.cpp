@@ -29,6 +29,17 @@ void Builder::reduce(int rank, int stage, int chunk, std::vector<Location> sourc
       {.chunk = chunk, .sources = std::move(sources), .destinations = std::move(destinations)});
 }
 
+void Builder::handshake(int hops) {
+  for (int rank = 0; rank < key_.size; ++rank) {
+    for (int peer = 0; peer < key_.size; ++peer) {
+      for (int stage = 0; stage < hops && linked(key_, rank, peer); ++stage) {
+        stages_[rank][stage].signals.insert(peer);
+        stages_[peer][stage + 1].waits.insert(rank);
+      }
+    }
+  }
+}
+
 Program Builder::finish() && {
   Program program{.key = key_};
   for (int rank = 0; rank < key_.size; ++rank) {

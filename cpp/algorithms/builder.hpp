@@ -25,6 +25,10 @@ class Builder {
   void reduce(int rank, int stage, int chunk, std::vector<Location> sources,
               std::vector<Location> destinations);
 
+  /// Lets every rank hear from every other within the first `hops` stages, as the verifier asks. A
+  /// program in which some ranks only send, or have no part, needs this.
+  void handshake(int hops);
+
   Program finish() &&;
 
  private:

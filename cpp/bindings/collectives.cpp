@@ -79,6 +79,24 @@ void bind_collectives(py::module_& module) {
                           return reduce_scatter(input, to_integer("reduce_scatter", "dim", dim),
                                                 static_cast<ReduceType>(op), options);
                         });
+  bind<py::handle, py::handle>(
+      module, "all_to_all", [](auto& input, auto& options, py::handle split, py::handle join) {
+        return all_to_all(input, to_integer("all_to_all", "split_dim", split),
+                          to_integer("all_to_all", "concat_dim", join), options);
+      });
+  bind<py::handle>(module, "mesh_partition", [](auto& input, auto& options, py::handle dim) {
+    return mesh_partition(input, to_integer("mesh_partition", "dim", dim), options);
+  });
+  bind<int>(module, "all_broadcast", [](auto& input, auto& options, int rank) {
+    return broadcast_rank(input, rank, options);
+  });
+  bind<int>(module, "broadcast", [](auto& input, auto& options, int sender) {
+    return broadcast(input, sender, options);
+  });
+  bind<int, int>(module, "point_to_point",
+                 [](auto& input, auto& options, int sender, int receiver) {
+                   return point_to_point(input, sender, receiver, options);
+                 });
   bind<int, int>(module, "all_reduce", [](auto& input, auto& options, int op, int strategy) {
     return all_reduce(input, static_cast<ReduceType>(op), options,
                       static_cast<AllReduceStrategy>(strategy));

@@ -27,6 +27,10 @@ struct Groups {
   constexpr int device(int group, int rank) const {
     return group * group_stride + rank * rank_stride;
   }
+  constexpr int group_of(int device) const {
+    return count == 1 ? 0 : device / group_stride % count;
+  }
+  constexpr int rank_of(int device) const { return device / rank_stride % size; }
 };
 
 /// The extent of a 1-D or 2-D mesh. Devices are numbered row-major.

@@ -115,6 +115,16 @@ void Call::check_output(const Tensor& output, const ShardShapes& shapes, bool ma
   check_no_overlap(op_, std::move(extents), may_be_input);
 }
 
+Call::Plan plan_local_copy(ShardShapes output_shapes, std::vector<Chunk> chunks) {
+  return {.collective = Collective::AllGather,
+          .algorithm = Algorithm::Direct,
+          .op = ReduceType::Sum,
+          .output_shapes = std::move(output_shapes),
+          .chunks = std::move(chunks),
+          .replicated = 0,
+          .is_local = true};
+}
+
 Host& Call::host() const {
   static Host default_host;
   return options_.host != nullptr ? *options_.host : default_host;
@@ -124,22 +134,27 @@ Tensor Call::allocate(DType dtype, ShardShapes shapes) const {
   return host().allocate(input_.mesh(), dtype, std::move(shapes));
 }
 
+Tensor Call::output_for(const Plan& plan) const {
+  if (!options_.output) return allocate(input_.dtype(), plan.output_shapes);
+  check_output(*options_.output, plan.output_shapes, may_run_in_place(plan.collective));
+  return *options_.output;
+}
+
 Tensor Call::run(Plan plan) const {
-  if (options_.output) {
-    check_output(*options_.output, plan.output_shapes, plan.collective == Collective::AllReduce);
-  }
-  Tensor output = options_.output ? *options_.output : allocate(input_.dtype(), plan.output_shapes);
+  Tensor output = output_for(plan);
   launch(std::move(plan), output);
   return output;
 }
 
 void Call::launch(Plan plan, const Tensor& output) const {
   const auto& mesh = input_.mesh();
+  const Groups groups = plan.is_local ? Groups{.count = mesh->size(), .group_stride = 1} : groups_;
   const auto pinned_output = output.pin(op_);
 
-  Launch launch{.program = mesh->program_cache().get({plan.collective, plan.algorithm, groups_.size,
-                                                      static_cast<int>(options_.num_links)}),
-                .groups = groups_,
+  Launch launch{.program = mesh->program_cache().get({plan.collective, plan.algorithm, groups.size,
+                                                      static_cast<int>(options_.num_links),
+                                                      plan.sender, plan.receiver}),
+                .groups = groups,
                 .dtype = input_.dtype(),
                 .op = plan.op,
                 .chunks = std::move(plan.chunks),
@@ -147,9 +162,9 @@ void Call::launch(Plan plan, const Tensor& output) const {
                 .epilogues = std::move(plan.epilogues)};
   launch.inputs.reserve(mesh->size());
   launch.outputs.reserve(mesh->size());
-  for (int group = 0; group < groups_.count; ++group) {
-    for (int rank = 0; rank < groups_.size; ++rank) {
-      const int device = groups_.device(group, rank);
+  for (int group = 0; group < groups.count; ++group) {
+    for (int rank = 0; rank < groups.size; ++rank) {
+      const int device = groups.device(group, rank);
       launch.inputs.push_back(input_.data(device));
       launch.outputs.push_back(output.data(device));
       launch.traffic += input_.bytes(device) + output.bytes(device);

@@ -24,6 +24,17 @@ struct DimView {
   std::int64_t inner;
 };
 
+/// Part `index` of `length` entries cut into `parts` as torch.chunk does, and then empty ones.
+constexpr Range chunk_of(std::int64_t length, int parts, int index) {
+  return slice_of(length, ceil_div(length, parts), index);
+}
+
+/// All of a shard.
+inline Chunk whole_shard(const Shape& shape) {
+  const std::int64_t count = volume(shape);
+  return {count, Window::dense(0, count), Window::dense(0, count)};
+}
+
 /// What every op does around its own geometry: check, allocate, get the program, launch.
 class Call {
  public:
@@ -61,6 +72,9 @@ class Call {
     ShardShapes output_shapes;
     std::vector<Chunk> chunks;  ///< By group, and then by index.
     AxisSet replicated;         ///< Of the output.
+    bool is_local = false;      ///< Each device is a group of its own, whatever the call's groups.
+    int sender = 0;
+    int receiver = 0;
     std::optional<Fusion> fusion{};
     std::vector<Epilogue> epilogues{};  ///< By group, and then by rank.
   };
@@ -69,6 +83,9 @@ class Call {
   Tensor run(Plan plan) const;
 
   Tensor allocate(DType dtype, ShardShapes shapes) const;
+
+  // The two halves of run().
+  Tensor output_for(const Plan& plan) const;
   void launch(Plan plan, const Tensor& output) const;
 
  private:
@@ -82,6 +99,9 @@ class Call {
   std::shared_ptr<void> pinned_input_;
   Groups groups_;
 };
+
+/// Each device copies its entry of `chunks` from its input to its output.
+Call::Plan plan_local_copy(ShardShapes output_shapes, std::vector<Chunk> chunks);
 
 /// Checks the input, too.
 Call::Plan plan_all_reduce(const Call& call, ReduceType op, Topology topology,

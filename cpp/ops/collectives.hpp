@@ -1,9 +1,10 @@
 // The collectives. Each group of the mesh runs its own, and all of them check their arguments
-// before they write anything. On a GPU they queue one kernel and return without waiting for it.
+// before they write anything. On a GPU they queue their work and return without waiting for it.
 #pragma once
 
 #include <cstdint>
 #include <optional>
+#include <vector>
 
 #include "algorithms/algorithms.hpp"
 #include "core/error.hpp"
@@ -37,5 +38,27 @@ Tensor reduce_scatter(const Tensor& input, std::int64_t dim, ReduceType op = Red
 Tensor all_reduce(const Tensor& input, ReduceType op = ReduceType::Sum,
                   const CallOptions& options = {},
                   AllReduceStrategy strategy = AllReduceStrategy::Auto);
+
+/// Each rank cuts `split_dim` as reduce_scatter does and sends slice r to rank r, who joins what it
+/// gets on `concat_dim`. Shards may differ in size on `concat_dim`.
+Tensor all_to_all(const Tensor& input, std::int64_t split_dim, std::int64_t concat_dim,
+                  const CallOptions& options = {});
+
+/// Gives the shard of the device `sender` to its whole group. Other groups keep their shards.
+Tensor broadcast(const Tensor& input, std::int64_t sender, const CallOptions& options = {});
+
+/// Gives each group the shard of its own rank `rank`.
+Tensor broadcast_rank(const Tensor& input, int rank, const CallOptions& options = {});
+
+/// broadcast_rank of each rank in turn.
+std::vector<Tensor> all_broadcast(const Tensor& input, const CallOptions& options = {});
+
+/// Rank r keeps slice r of `dim` of its own shard, cut as reduce_scatter does. Nothing is sent.
+Tensor mesh_partition(const Tensor& input, std::int64_t dim, const CallOptions& options = {});
+
+/// Gives `receiver` the shard of `sender`, along the row or column that they share, if any. Other
+/// devices keep their shard of the given output, or without one get a copy of their input.
+Tensor point_to_point(const Tensor& input, std::int64_t sender, std::int64_t receiver,
+                      CallOptions options = {});
 
 }  // namespace ttnn_ccl

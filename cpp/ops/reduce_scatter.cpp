@@ -11,8 +11,7 @@ Tensor reduce_scatter(const Tensor& input, std::int64_t dim, ReduceType op,
   const Groups& groups = call.groups();
 
   const auto slice = [&](int group, int rank) {
-    const std::int64_t length = call.shape(group)[axis];
-    return slice_of(length, ceil_div(length, groups.size), rank);
+    return chunk_of(call.shape(group)[axis], groups.size, rank);
   };
   const auto sliced = [&](int group, int rank) {
     Shape shape = call.shape(group);

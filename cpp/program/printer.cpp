@@ -16,7 +16,8 @@ void print_list(std::ostream& out, const std::vector<Item>& items, const char* s
 }  // namespace
 
 std::ostream& operator<<(std::ostream& out, Collective collective) {
-  constexpr std::array kNames{"all_gather", "reduce_scatter", "all_reduce"};
+  constexpr std::array kNames{"all_gather", "reduce_scatter", "all_reduce",
+                              "all_to_all", "broadcast",      "point_to_point"};
   return out << kNames[static_cast<int>(collective)];
 }
 

@@ -20,7 +20,20 @@ namespace ttnn_ccl {
 
 inline constexpr int kMaxLinks = 32;
 
-enum class Collective : std::uint8_t { AllGather, ReduceScatter, AllReduce };
+enum class Collective : std::uint8_t {
+  AllGather,
+  ReduceScatter,
+  AllReduce,
+  AllToAll,  ///< Chunk i * N + j goes from rank i to rank j.
+  Broadcast,
+  PointToPoint,
+};
+
+/// Whether a rank's output may be its input.
+constexpr bool may_run_in_place(Collective collective) {
+  return collective == Collective::AllReduce || collective == Collective::Broadcast ||
+         collective == Collective::PointToPoint;
+}
 
 enum class Algorithm : std::uint8_t {
   Ring,
@@ -35,6 +48,8 @@ struct ProgramKey {
   Algorithm algorithm = Algorithm::Direct;
   int size = 1;
   int lanes = 1;
+  int sender = 0;    ///< Of a broadcast or a point-to-point.
+  int receiver = 0;  ///< Of a point-to-point.
 
   auto operator<=>(const ProgramKey&) const = default;
 };

@@ -162,7 +162,7 @@ class Verifier {
         reject_step(r, "may read only slots and its own input");
       }
       if (!contributors(key_, chunk).contains(r)) reject_step(r, "has no such input chunk");
-      if (key_.collective == Collective::AllReduce && ranks_[r].output[chunk] != kUnwritten) {
+      if (may_run_in_place(key_.collective) && ranks_[r].output[chunk] != kUnwritten) {
         reject_step(r, "reads an input that its output may have replaced");
       }
       return Symbols::input(r);
@@ -190,8 +190,7 @@ class Verifier {
     }
     if (!receivers(key_, chunk).contains(r)) reject_step(r, "has no such output chunk");
     if (ranks_[r].output[chunk] != kUnwritten) reject_step(r, "writes its output twice");
-    if (key_.collective == Collective::AllReduce &&
-        std::ranges::count(ranks_[r].stage_reads, chunk) > 0) {
+    if (may_run_in_place(key_.collective) && std::ranges::count(ranks_[r].stage_reads, chunk) > 0) {
       reject_step(r, "races: its output may be the input that another step of the stage reads");
     }
     ranks_[r].output[chunk] = value;

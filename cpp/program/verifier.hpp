@@ -16,7 +16,7 @@ namespace ttnn_ccl {
 ///  - Direct programs reduce in tree order. Rings and lines touch only neighbours.
 ///  - No schedule deadlocks, and none reads a slot before it is written.
 ///  - The steps between two signals or waits, a stage, may run in any order or all at once.
-///  - An all_reduce reads each input chunk before it writes that output chunk, so they may alias.
+///  - Where the output may be the input, each chunk is read before it is written.
 ///  - No rank can finish a round before all have begun it. A fast rank is thus at most one round
 ///    ahead, and two sets of slots keep any sequence of programs apart.
 class VerifiedProgram {

@@ -11,10 +11,12 @@ __global__ void __launch_bounds__(kRowThreads, 2)
     run_program(const __grid_constant__ ConcurrentCall<kCapacity> call) {
   const Schedule& schedule = call.schedule;
   const Lane lane(schedule, call.members);
-  const Chunk* chunks = call.chunks + lane.group * schedule.chunks_per_group;
+  // The batch, in this group's numbering of chunks.
+  const int first = static_cast<int>(call.batch.begin) - lane.group * schedule.chunks_per_group;
+  const int end = min(first + static_cast<int>(call.batch.size()), schedule.chunks_per_group);
   std::int64_t longest = 0;
-  for (int i = 0; i < schedule.chunks_per_group; ++i) {
-    if (chunks[i].count > longest) longest = chunks[i].count;
+  for (int i = max(first, 0); i < end; ++i) {
+    if (call.chunks[i - first].count > longest) longest = call.chunks[i - first].count;
   }
   stall_if_delayed(lane);
 
@@ -23,9 +25,9 @@ __global__ void __launch_bounds__(kRowThreads, 2)
   for (auto begin = blockIdx.x * piece_bytes; begin < longest; begin += gridDim.x * piece_bytes) {
     const auto length = static_cast<int>(smaller(piece_bytes, longest - begin));
     const bool in_time =
-        schedule.one_shot
-            ? run_one_shot_round<AnyReduction>(lane, begin, length, rounds.take())
-            : run_round<AnyReduction>(lane, {chunks, begin, 0, length}, rounds.take());
+        schedule.one_shot ? run_one_shot_round<AnyReduction>(lane, begin, length, rounds.take())
+                          : run_round<AnyReduction>(
+                                lane, {call.chunks, first, end, begin, 0, length}, rounds.take());
     if (!in_time) return;
   }
 }

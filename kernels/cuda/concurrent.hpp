@@ -98,6 +98,9 @@ template <int kCapacity>
 struct ConcurrentCall {
   Schedule schedule;
   Member members[kCapacity];
+  /// An all_to_all may have more chunks than fit. The program then runs once for each batch of
+  /// them, and takes the others as empty.
+  Range batch;
   Chunk chunks[kCapacity];  ///< Measured in bytes.
 };
 

@@ -19,7 +19,8 @@ __device__ __forceinline__ bool sum_range(const Lane& lane, Rounds& rounds, std:
     const bool in_time =
         schedule.one_shot
             ? run_one_shot_round<Format>(lane, begin, span, rounds.take())
-            : run_round<Format>(lane, {nullptr, begin, begin + span, length}, rounds.take());
+            : run_round<Format>(lane, {nullptr, 0, chunks, begin, begin + span, length},
+                                rounds.take());
     if (!in_time) return false;
     begin += span;
   }

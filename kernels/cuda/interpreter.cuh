@@ -9,6 +9,8 @@ namespace ttnn_ccl::kernels::cuda {
 struct Piece {
   /// Null if the chunks are just consecutive slices of [begin, end), in both input and output.
   const Chunk* chunks;
+  int first_chunk;  ///< The index of chunks[0].
+  int end_chunk;
   std::int64_t begin;
   std::int64_t end;
   int length;
@@ -24,7 +26,8 @@ __device__ __forceinline__ void run_stage(const Lane& lane, const FlatStep* step
   for (int item = threadIdx.x / 32; item < step_count * tiles; item += blockDim.x / 32) {
     const FlatStep step = steps[item / tiles];
     const int tile_start = item % tiles * kTileBytes;
-    const Chunk* chunk = piece.chunks ? piece.chunks + step.chunk : nullptr;
+    if (step.chunk < piece.first_chunk || step.chunk >= piece.end_chunk) continue;
+    const Chunk* chunk = piece.chunks ? piece.chunks + (step.chunk - piece.first_chunk) : nullptr;
     const std::int64_t begin = piece.begin + (chunk ? 0 : std::int64_t{step.chunk} * piece.length);
     const std::int64_t left = (chunk ? chunk->count : piece.end) - begin - tile_start;
     if (left <= 0) continue;

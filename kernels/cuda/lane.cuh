@@ -15,8 +15,8 @@ struct Lane {
 
   __device__ Lane(const Schedule& call, const Member* all) : schedule(call) {
     const Groups& groups = call.groups;
-    group = groups.count == 1 ? 0 : device() / groups.group_stride % groups.count;
-    rank = device() / groups.rank_stride % groups.size;
+    group = groups.group_of(device());
+    rank = groups.rank_of(device());
     members = all + group * groups.size;
   }
 

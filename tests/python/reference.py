@@ -123,6 +123,19 @@ def all_gather(shards, dim):
     return [torch.cat(shards, dim)] * len(shards)
 
 
+def _slices(tensor, count, dim):
+    return chunks(tensor, math.ceil(tensor.shape[dim] / count), count, dim % tensor.ndim)
+
+
+def all_to_all(shards, split_dim, concat_dim):
+    sent = [_slices(shard, len(shards), split_dim) for shard in shards]
+    return [torch.cat(received, concat_dim) for received in zip(*sent, strict=True)]
+
+
+def mesh_partition(shards, dim):
+    return [_slices(shard, len(shards), dim)[rank] for rank, shard in enumerate(shards)]
+
+
 def _reduce_chunks(shards, length, dim, op, topology):
     pieces = [chunks(shard, length, len(shards), dim) for shard in shards]
     return [

@@ -2,6 +2,7 @@
 
 import csv
 import functools
+import itertools
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +20,7 @@ from ttnn_ccl import AllReduceStrategy, ReduceType, Topology
 
 every_topology = pytest.mark.parametrize("topology", TOPOLOGIES, ids=lambda each: each.name)
 MESH_SHAPES = [(1, 1), (1, 2), (3,), (1, 5), (1, 8), (2, 4), (3, 3), (7, 1), (1, 11), (4, 5)]
+any_dtype = st.sampled_from(FLOATS + INTEGERS + OPAQUE)
 SIZES = st.sampled_from([1, 2, 3, 4, 7, 8, 16, 17, 32, 64, 100, 0])
 
 
@@ -39,6 +41,15 @@ class Case:
         generator = torch.Generator().manual_seed(self.seed)
         shapes = [shape_of(i) if shape_of else self.shape for i in range(self.devices)]
         return [make(shape, dtype, generator) for shape in shapes]
+
+    def ragged(self, lengths):
+        def shape_of(device):
+            shape = list(self.shape)
+            if lengths:
+                shape[self.dim] = lengths[device % len(lengths)]
+            return shape
+
+        return shape_of
 
     def run(self, target, op, shards, *args, **options):
         with target.open(self.mesh_shape) as mesh:
@@ -79,17 +90,9 @@ reductions = st.sampled_from(REDUCTIONS) | st.tuples(
 
 
 @every_topology
-@given(
-    cases(), st.sampled_from(FLOATS + INTEGERS + OPAQUE), st.none() | st.lists(SIZES, min_size=3)
-)
+@given(cases(), any_dtype, st.none() | st.lists(SIZES, min_size=3))
 def test_all_gather(target, topology, case, dtype, lengths):
-    def shape_of(device):
-        shape = list(case.shape)
-        if lengths:
-            shape[case.dim] = lengths[device % len(lengths)]
-        return shape
-
-    shards = case.shards(reference.random_bits, dtype, shape_of)
+    shards = case.shards(reference.random_bits, dtype, case.ragged(lengths))
     expected = case.expect(reference.all_gather, shards, case.dim)
     assert_same_bits(
         case.run(target, ttnn.all_gather, shards, case.dim, topology=topology), expected
@@ -119,6 +122,66 @@ def test_all_reduce(target, topology, case, reduction, strategy):
     assert_same_bits(actual, case.expect(reference.all_reduce, shards, op, topology), any_nan=True)
     for group in reference.groups_of(case.mesh_shape, case.cluster_axis):
         assert_same_bits([actual[device] for device in group], [actual[group[0]]] * len(group))
+
+
+@every_topology
+@given(cases(), any_dtype, st.integers(0, 4), st.none() | st.lists(SIZES, min_size=3))
+def test_all_to_all(target, topology, case, dtype, split_dim, lengths):
+    split_dim %= len(case.shape)
+    shards = case.shards(reference.random_bits, dtype, case.ragged(lengths))
+    actual = case.run(target, ttnn.all_to_all, shards, split_dim, case.dim, topology=topology)
+    assert_same_bits(actual, case.expect(reference.all_to_all, shards, split_dim, case.dim))
+
+
+@every_topology
+@given(
+    cases(),
+    any_dtype,
+    st.none() | st.lists(SIZES, min_size=3),
+    st.integers(0, 99),
+    st.integers(0, 99),
+)
+def test_broadcasts_and_point_to_point(target, topology, case, dtype, lengths, sender, receiver):
+    shards = case.shards(reference.random_bits, dtype, case.ragged(lengths))
+    sender, receiver = sender % case.devices, receiver % case.devices
+    coordinates = list(itertools.product(*map(range, case.mesh_shape)))
+    groups = reference.groups_of(case.mesh_shape, case.cluster_axis)
+    options = {"topology": topology, "num_links": case.num_links}
+
+    def sent_to(devices):
+        return [shards[sender if i in devices else i] for i in range(case.devices)]
+
+    with target.open(case.mesh_shape) as mesh:
+        tensor = distribute(shards, mesh)
+        result = ttnn.point_to_point(tensor, coordinates[sender], coordinates[receiver], **options)
+        assert_same_bits(shards_of(result), sent_to([receiver]))
+
+        options["cluster_axis"] = case.cluster_axis
+        result = ttnn.broadcast(tensor, coordinates[sender], **options)
+        assert_same_bits(shards_of(result), sent_to(next(g for g in groups if sender in g)))
+
+        entries = ttnn.all_broadcast(tensor, **options)
+        assert len(entries) == len(groups[0])
+        for rank, entry in enumerate(entries):
+            expected = case.expect(lambda group, k: [group[k]] * len(group), shards, rank)
+            assert_same_bits(entry._shards("test"), expected)
+
+        result = ttnn.mesh_partition(tensor, case.dim, case.cluster_axis)
+        assert_same_bits(shards_of(result), case.expect(reference.mesh_partition, shards, case.dim))
+
+
+@every_topology
+def test_long_messages_are_moved_in_place_and_in_pieces(target, topology):
+    shards = Case((5,), None, 1, [10, 70_001], 0, 6).shards(reference.random_bits, torch.int16)
+    with target.open((5,)) as mesh:
+        tensor = distribute(shards, mesh)
+        exchanged = ttnn.all_to_all(tensor, 1, 0, topology=topology)
+        assert_same_bits(shards_of(exchanged), reference.all_to_all(shards, 1, 0))
+        other = distribute(shards[::-1], mesh)
+        assert ttnn.point_to_point(tensor, 0, 3, topology=topology, output_tensor=other) is other
+        assert_same_bits(shards_of(other), [shards[i] for i in (4, 3, 2, 0, 0)])
+        ttnn.broadcast(tensor, 1, topology=topology, output_tensor=tensor)
+        assert_same_bits(shards_of(tensor), [shards[1]] * 5)
 
 
 @every_topology

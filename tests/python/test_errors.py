@@ -80,6 +80,10 @@ BAD_CALLS = {
     "cluster_axis needs a mesh": lambda m, x: ttnn.all_reduce(
         ttnn.get_device_tensors(x)[::-1], cluster_axis=1
     ),
+    "all_to_all: dim 7 is out of range": lambda m, x: ttnn.all_to_all(x, 0, 7),
+    r"broadcast: coordinate \[2, 0\] is outside": lambda m, x: ttnn.broadcast(x, (2, 0)),
+    "point_to_point: device 8 is out of range": lambda m, x: ttnn.point_to_point(x, 0, 8),
+    "all_broadcast: cluster_axis 3": lambda m, x: ttnn.all_broadcast(x, cluster_axis=3),
     "item 0 has 8 shards": lambda m, x: ttnn.all_reduce([x, x]),
     "the input has 2 shards; give one for each of the 8": lambda m, x: ttnn.all_reduce(
         ttnn.get_device_tensors(x)[:2], mesh_device=m
@@ -126,6 +130,9 @@ BAD_LISTS = {
     ),
     "overlaps another of its shards": lambda x: ttnn.all_reduce(
         [x.view(2, 2) + 1] * 2, output_tensor=[x.view(2, 2).T] * 2
+    ),
+    "65 is too large for a ring": lambda x: ttnn.all_to_all(
+        [x] * 65, 0, 0, topology=ttnn.Topology.Ring
     ),
     "too large to count": lambda x: ttnn.all_gather([x.new_empty(2**62, 0)] * 4, 0),
     "out of memory": lambda x: ttnn.all_reduce([x[:1].expand(2**44)]),

@@ -43,9 +43,12 @@ class ConcurrentExecutor final : public Executor {
   void run(const Launch& launch) override {
     const std::scoped_lock lock(mutex_);
     raise_failure();
-    with_capacity(std::max(launch.inputs.size(), launch.chunks.size()), [&](auto capacity) {
-      launch.fusion ? run_fused<capacity>(launch, *launch.fusion)
-                    : run_collective<capacity>(launch);
+    with_capacity(launch, [&](auto capacity) {
+      if (launch.fusion) return run_fused<capacity>(launch, *launch.fusion);
+      const std::int64_t chunks = std::ssize(launch.chunks);
+      for (std::int64_t batch = 0; batch * capacity < chunks; ++batch) {
+        run_collective<capacity>(launch, slice_of(chunks, capacity, batch));
+      }
     });
   }
 
@@ -62,13 +65,14 @@ class ConcurrentExecutor final : public Executor {
 
  private:
   template <int kCapacity>
-  void run_collective(const Launch& launch) {
+  void run_collective(const Launch& launch, Range chunks) {
     kernels::cuda::ConcurrentCall<kCapacity> call;
     Schedule& schedule = call.schedule = schedule_for(launch);
     const std::int64_t addresses = address_bits(launch);
     std::int64_t longest = 0;
-    for (std::size_t i = 0; i < launch.chunks.size(); ++i) {
-      call.chunks[i] = in_bytes(launch.chunks[i], launch.dtype);
+    call.batch = chunks;
+    for (std::int64_t i = 0; i < chunks.size(); ++i) {
+      call.chunks[i] = in_bytes(launch.chunks[chunks.begin + i], launch.dtype);
       schedule.access_bytes =
           std::min(schedule.access_bytes, access_bytes(call.chunks[i], addresses));
       longest = std::max(longest, call.chunks[i].count);

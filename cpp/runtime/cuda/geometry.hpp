@@ -1,6 +1,7 @@
 // A launch in the terms of the CUDA kernels: bytes, and the widest access that is safe.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "kernels/cuda/launch.hpp"
@@ -19,10 +20,11 @@ int access_bytes(const Chunk& bytes, std::int64_t address_bits);
 /// Whether every row of every tensor of a fused launch starts on a pack and has whole octets.
 bool has_aligned_rows(const Launch& launch);
 
-/// Calls `use` with the smallest capacity of a kernel's argument that fits `entries`.
+/// Calls `use` with the smallest capacity of a kernel's argument that fits the launch, or the
+/// largest.
 template <class Use>
-void with_capacity(std::size_t entries, const Use& use) {
-  if (entries <= kernels::cuda::kSmallMesh) {
+void with_capacity(const Launch& launch, const Use& use) {
+  if (std::max(launch.inputs.size(), launch.chunks.size()) <= kernels::cuda::kSmallMesh) {
     use(std::integral_constant<int, kernels::cuda::kSmallMesh>{});
   } else {
     use(std::integral_constant<int, kernels::cuda::kLargeMesh>{});

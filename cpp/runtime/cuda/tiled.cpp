@@ -23,6 +23,11 @@ cudaError_t launch_collective(const Launch& launch, cudaStream_t stream) {
     for (int index = 0; index < launch.chunks_per_group(); ++index) {
       const Chunk bytes = in_bytes(launch.chunks_of(group)[index], launch.dtype);
       if (bytes.count == 0) continue;
+      if (call.task_count == kCapacity) {  // Only an all_to_all has more chunks than devices.
+        if (const auto status = kernels::cuda::launch(call, stream); status != cudaSuccess)
+          return status;
+        call.task_count = 0;
+      }
       call.tasks[call.task_count++] = {
           .bytes = bytes,
           .flow = launch.program->flows()[index],
@@ -59,7 +64,7 @@ class TiledExecutor final : public Executor {
   void run(const Launch& launch) override {
     const DeviceGuard guard(gpu_);
     auto* const stream = static_cast<cudaStream_t>(launch.streams.front());
-    with_capacity(launch.inputs.size(), [&](auto capacity) {
+    with_capacity(launch, [&](auto capacity) {
       check(launch.fusion ? launch_fused<capacity>(launch, *launch.fusion, multiprocessors_, stream)
                           : launch_collective<capacity>(launch, stream),
             "launching a collective");
