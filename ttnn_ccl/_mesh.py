@@ -272,7 +272,9 @@ def create_mesh_device(*args: Any, **kwargs: Any) -> Iterator[MeshDevice]:
         close_mesh_device(mesh)
 
 
-def synchronize_device(mesh: MeshDevice) -> None:
-    """Waits until the mesh has finished all its work."""
+def synchronize_device(
+    mesh: MeshDevice, cq_id: int | None = None, sub_device_ids: Sequence[object] = ()
+) -> None:
+    """Waits until the mesh has finished all its work, whatever queue or sub-devices are named."""
     check_mesh("synchronize_device", mesh)._core.synchronize()
     mesh._check_results()

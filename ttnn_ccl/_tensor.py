@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TypeAlias
+import math
+from typing import Any, TypeAlias
 
 import torch
+from numpy.typing import NDArray
 
-from ttnn_ccl._dtypes import DType, from_torch_dtype
+# The ops import this module, so the methods look them up in the package when they are called.
+import ttnn_ccl
+from ttnn_ccl._dtypes import DType, from_torch_dtype, to_torch_dtype, torch_to_numpy
 from ttnn_ccl._enums import TILE_SIZE, Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._mappers import MeshToTensor
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._shapes import Shape
 
@@ -80,6 +85,27 @@ class Tensor:
     def memory_config(self) -> object:
         return self._memory_config
 
+    def volume(self) -> int:
+        """The number of elements in `shape`."""
+        return math.prod(self.shape)
+
+    def element_size(self) -> int:
+        """The bytes in which one element is stored."""
+        return to_torch_dtype("element_size", self.dtype).itemsize
+
+    def to_torch(self, mesh_composer: MeshToTensor | None = None) -> torch.Tensor:
+        return ttnn_ccl.to_torch(self, mesh_composer=mesh_composer)
+
+    def to_list(self, mesh_composer: MeshToTensor | None = None) -> Any:
+        return self.to_torch(mesh_composer).tolist()
+
+    def to_numpy(self, mesh_composer: MeshToTensor | None = None) -> NDArray[Any]:
+        """A copy. Floats that NumPy lacks come as float32, which holds them exactly."""
+        values = self.to_torch(mesh_composer)
+        if values.is_floating_point() and values.itemsize < 4 and values.dtype != torch.float16:
+            values = values.float()
+        return torch_to_numpy("to_numpy", values)
+
     def is_allocated(self) -> bool:
         return (
             self._data is not None
@@ -92,6 +118,43 @@ class Tensor:
         if self._data is not None:
             self._shape, self._dtype = self.shape, self.dtype
             self._data = None
+
+    def __getitem__(self, key: object) -> Tensor:
+        """A copy of `shard[key]` on each device."""
+        return ttnn_ccl.compute._movement.index(self, key)
+
+    # Else Python would iterate with __getitem__, which reads like a loop over the devices.
+    __iter__ = None
+
+    def __add__(self, other: Tensor | float) -> Tensor:
+        return ttnn_ccl.add(self, other)
+
+    def __sub__(self, other: Tensor | float) -> Tensor:
+        return ttnn_ccl.subtract(self, other)
+
+    def __mul__(self, other: Tensor | float) -> Tensor:
+        return ttnn_ccl.multiply(self, other)
+
+    def __truediv__(self, other: Tensor | float) -> Tensor:
+        return ttnn_ccl.div(self, other)
+
+    def __matmul__(self, other: Tensor) -> Tensor:
+        return ttnn_ccl.matmul(self, other)
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+
+    def __rsub__(self, other: float) -> Tensor:
+        return ttnn_ccl.rsub(self, other)
+
+    def __rtruediv__(self, other: float) -> Tensor:
+        return ttnn_ccl.rdiv(self, other)
+
+    def __rmatmul__(self, other: Tensor) -> Tensor:
+        return ttnn_ccl.matmul(other, self)
+
+    def __neg__(self) -> Tensor:
+        return ttnn_ccl.multiply(self, -1)
 
     def __repr__(self) -> str:
         place = "host" if self._mesh is None else f"{self._mesh.shape} {self._mesh.backend}"

@@ -161,8 +161,8 @@ def test_descriptions_of_the_chip_are_carried_or_ignored(mesh):
     result = ttnn.silu(x, program_config=1, compute_kernel_config=2, core_grid=3)
     assert (result.layout, result.memory_config()) == (ttnn.TILE_LAYOUT, "dram")
     assert ttnn.silu(x, memory_config="l1").memory_config() == "l1"
-    with pytest.raises(TypeError, match="unexpected keyword argument 'activation'"):
-        ttnn.matmul(x, x, activation="relu")
+    with pytest.raises(TypeError, match="unexpected keyword argument 'output_tile'"):
+        ttnn.matmul(x, x, output_tile=(16, 32))
 
 
 def test_result_is_replicated_where_all_inputs_are(mesh):

@@ -2,28 +2,15 @@
 
 import functools
 from collections.abc import Sequence
-from enum import Enum
 from typing import Any, Protocol
 
 import torch
 from torch.nn import functional
 
 from ttnn_ccl._dtypes import DType
-from ttnn_ccl._enums import code_of
-from ttnn_ccl._errors import ArgumentTypeError
 from ttnn_ccl._tensor import Tensor
+from ttnn_ccl.compute._activations import Activation, activation_kernels
 from ttnn_ccl.compute._dispatch import Kernel, aligned, dispatch
-
-
-class UnaryOpType(Enum):
-    """An activation that a binary op applies to its first input."""
-
-    SILU = 0
-    GELU = 1
-    RELU = 2
-
-
-_ACTIVATIONS: tuple[Kernel, ...] = (functional.silu, functional.gelu, functional.relu)
 
 
 class _BinaryOp(Protocol):
@@ -32,7 +19,9 @@ class _BinaryOp(Protocol):
         input_tensor_a: Tensor,
         input_tensor_b: Tensor | float,
         *,
-        input_tensor_a_activations: Sequence[UnaryOpType] = (),
+        input_tensor_a_activations: Sequence[Activation] = (),
+        input_tensor_b_activations: Sequence[Activation] = (),
+        activations: Sequence[Activation] = (),
         dtype: DType | None = None,
         memory_config: object = None,
         **tuning: Any,
@@ -49,11 +38,10 @@ def broadcast(function: Kernel, a: torch.Tensor, b: torch.Tensor) -> torch.Tenso
     return function(a, b)
 
 
-def _activations(op: str, names: Sequence[UnaryOpType]) -> list[Kernel]:
-    argument = "input_tensor_a_activations"
-    if not isinstance(names, list | tuple):
-        raise ArgumentTypeError(f"{op}: {argument} is {names!r}; use a list of UnaryOpType")
-    return [_ACTIVATIONS[code_of(op, f"one of {argument}", name, UnaryOpType)] for name in names]
+def _through(kernels: Sequence[Kernel], x: torch.Tensor) -> torch.Tensor:
+    for kernel in kernels:
+        x = kernel(x)
+    return x
 
 
 def _binary_op(op: str, function: Kernel) -> _BinaryOp:
@@ -61,18 +49,25 @@ def _binary_op(op: str, function: Kernel) -> _BinaryOp:
         input_tensor_a: Tensor,
         input_tensor_b: Tensor | float,
         *,
-        input_tensor_a_activations: Sequence[UnaryOpType] = (),
+        input_tensor_a_activations: Sequence[Activation] = (),
+        input_tensor_b_activations: Sequence[Activation] = (),
+        activations: Sequence[Activation] = (),
         dtype: DType | None = None,
         memory_config: object = None,
         **tuning: Any,
     ) -> Tensor:
         """The second input is a number, or a tensor whose shards broadcast against the first's."""
-        activations = _activations(op, input_tensor_a_activations)
+        on_a = activation_kernels(op, "input_tensor_a_activations", input_tensor_a_activations)
+        on_b = activation_kernels(op, "input_tensor_b_activations", input_tensor_b_activations)
+        on_result = activation_kernels(op, "activations", activations)
 
         def kernel(a: torch.Tensor, b: torch.Tensor | None = None) -> torch.Tensor:
-            for activation in activations:
-                a = activation(a)
-            return function(a, input_tensor_b) if b is None else broadcast(function, a, b)
+            a = _through(on_a, a)
+            if b is not None:
+                return _through(on_result, broadcast(function, a, _through(on_b, b)))
+            if on_b:
+                raise ValueError("input_tensor_b_activations need a tensor, not a number")
+            return _through(on_result, function(a, input_tensor_b))
 
         tensors = [input_tensor_a]
         if not isinstance(input_tensor_b, int | float):
@@ -84,8 +79,11 @@ def _binary_op(op: str, function: Kernel) -> _BinaryOp:
 
 
 add = _binary_op("add", torch.add)
-subtract = _binary_op("subtract", torch.subtract)
+subtract = sub = _binary_op("subtract", torch.subtract)
 multiply = mul = _binary_op("multiply", torch.multiply)
+div = divide = _binary_op("div", torch.divide)
+rsub = _binary_op("rsub", lambda a, b: b - a)
+rdiv = _binary_op("rdiv", lambda a, b: torch.divide(b, a))
 
 
 def silu(

@@ -7,8 +7,10 @@ from typing import Any
 import torch
 
 from ttnn_ccl._dtypes import DType
+from ttnn_ccl._errors import ArgumentError
 from ttnn_ccl._tensor import Tensor
-from ttnn_ccl.compute._dispatch import aligned, dispatch
+from ttnn_ccl.compute._activations import Activation, activation_kernel
+from ttnn_ccl.compute._dispatch import Kernel, aligned, dispatch
 from ttnn_ccl.compute._elementwise import broadcast
 
 # Up to how many rows a CPU product was measured to be faster with the weight on the left.
@@ -66,19 +68,37 @@ def _linear(
     return product if bias is None else broadcast(torch.add, product, bias)
 
 
+def _activated(
+    op: str, product: Kernel, activation: Activation | None, tuning: dict[str, Any]
+) -> Kernel:
+    """`product`, then the activation that is given by keyword or in the program config."""
+    fused = getattr(tuning.get("program_config"), "fused_activation", None)
+    if activation is not None and fused is not None:
+        raise ArgumentError(
+            f"{op}: activation is {activation!r} and the program config's fused_activation "
+            f"{fused!r}; give only one"
+        )
+    if (chosen := fused if activation is None else activation) is None:
+        return product
+    activate = activation_kernel(op, "the activation", chosen)
+    return lambda *shards: activate(product(*shards))
+
+
 def matmul(
     input_tensor_a: Tensor,
     input_tensor_b: Tensor,
     *,
     transpose_a: bool = False,
     transpose_b: bool = False,
+    activation: Activation | None = None,
     dtype: DType | None = None,
     memory_config: object = None,
     **tuning: Any,
 ) -> Tensor:
     """`a @ b` on each device, with `torch.matmul`'s broadcasting."""
-    kernel = partial(_linear, transpose_a=transpose_a, transpose_b=transpose_b)
+    product = partial(_linear, transpose_a=transpose_a, transpose_b=transpose_b)
     tensors = [input_tensor_a, input_tensor_b]
+    kernel = _activated("matmul", product, activation, tuning)
     return dispatch("matmul", kernel, tensors, dtype, memory_config, tuning)
 
 
@@ -89,15 +109,17 @@ def linear(
     bias: Tensor | None = None,
     transpose_a: bool = False,
     transpose_b: bool = False,
+    activation: Activation | None = None,
     dtype: DType | None = None,
     memory_config: object = None,
     **tuning: Any,
 ) -> Tensor:
-    """`a @ b + bias` on each device.
+    """`activation(a @ b + bias)` on each device.
 
     `b` is [inputs, outputs]. With `transpose_b` it is [outputs, inputs], as torch stores weights,
     which on the CPU is the faster form for decoding.
     """
-    kernel = partial(_linear, transpose_a=transpose_a, transpose_b=transpose_b)
+    product = partial(_linear, transpose_a=transpose_a, transpose_b=transpose_b)
     tensors = [input_tensor_a, input_tensor_b] + ([] if bias is None else [bias])
+    kernel = _activated("linear", product, activation, tuning)
     return dispatch("linear", kernel, tensors, dtype, memory_config, tuning)

@@ -3,19 +3,21 @@
 import builtins
 import math
 from collections.abc import Sequence
+from numbers import Integral
 from typing import Any
 
 import torch
+from torch.nn import functional
 
 from ttnn_ccl._dtypes import DType, to_torch_dtype
 from ttnn_ccl._enums import Layout, code_of
-from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._shapes import Shape
 from ttnn_ccl._tensor import Tensor
 from ttnn_ccl.compute._dispatch import Kernel, aligned, axis_of, dispatch
 
 
-def _copy_of(
+def copy_of(
     op: str,
     view: Kernel,
     tensor: Tensor,
@@ -36,7 +38,7 @@ def typecast(
     input_tensor: Tensor, dtype: DType, *, memory_config: object = None, **tuning: Any
 ) -> Tensor:
     """Converts to `dtype`, as `torch.Tensor.to` does."""
-    return _copy_of("typecast", lambda x: x, input_tensor, dtype, memory_config, tuning)
+    return copy_of("typecast", lambda x: x, input_tensor, dtype, memory_config, tuning)
 
 
 def reshape(
@@ -59,7 +61,20 @@ def reshape(
                 f"shape {list(sizes)} must hold {volume} elements, and have at most one -1"
             ) from None
 
-    return _copy_of("reshape", view, input_tensor, dtype, memory_config, tuning)
+    return copy_of("reshape", view, input_tensor, dtype, memory_config, tuning)
+
+
+def unsqueeze_to_4D(
+    input_tensor: Tensor, *, dtype: DType | None = None, memory_config: object = None, **tuning: Any
+) -> Tensor:
+    """Adds leading dims of 1 until each shard has four."""
+
+    def view(x: torch.Tensor) -> torch.Tensor:
+        if x.ndim > 5:
+            raise ValueError("the input must have at most four dims")
+        return aligned(x, 5)
+
+    return copy_of("unsqueeze_to_4D", view, input_tensor, dtype, memory_config, tuning)
 
 
 def transpose(
@@ -77,7 +92,7 @@ def transpose(
     def view(x: torch.Tensor) -> torch.Tensor:
         return x.transpose(axis_of(op, dim1, x), axis_of(op, dim2, x))
 
-    return _copy_of(op, view, input_tensor, dtype, memory_config, tuning)
+    return copy_of(op, view, input_tensor, dtype, memory_config, tuning)
 
 
 def permute(
@@ -96,7 +111,7 @@ def permute(
             raise ValueError(f"dims {list(dims)} must name each dim once")
         return x.permute(0, *axes)
 
-    return _copy_of("permute", view, input_tensor, dtype, memory_config, tuning)
+    return copy_of("permute", view, input_tensor, dtype, memory_config, tuning)
 
 
 def slice(
@@ -122,7 +137,41 @@ def slice(
         spans = zip(slice_start, slice_end, steps, strict=True)
         return x[(builtins.slice(None), *[builtins.slice(*span) for span in spans])]
 
-    return _copy_of("slice", view, input_tensor, dtype, memory_config, tuning)
+    return copy_of("slice", view, input_tensor, dtype, memory_config, tuning)
+
+
+def index(tensor: Tensor, key: object) -> Tensor:
+    """`shard[key]`, for a key of integers, slices, None and an ellipsis."""
+    keys = key if isinstance(key, tuple) else (key,)
+    for each in keys:
+        basic = each is None or each is ... or isinstance(each, builtins.slice | Integral)
+        if not basic or isinstance(each, bool):
+            raise ArgumentTypeError(f"slice: an index is {each!r}; use integers, slices and ...")
+    return copy_of("slice", lambda x: x[(builtins.slice(None), *keys)], tensor, None, None, {})
+
+
+def pad(
+    input_tensor: Tensor,
+    padding: Sequence[Sequence[int]],
+    value: float = 0,
+    *,
+    use_multicore: bool = True,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """Surrounds each shard with `value`. `padding` has a (before, after) for each last dim."""
+
+    def kernel(x: torch.Tensor) -> torch.Tensor:
+        pairs = [Shape(pair) for pair in padding]
+        if len(pairs) >= x.ndim or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
+            raise ValueError(
+                f"padding {list(padding)} must have at most {x.ndim - 1} pairs "
+                "(before, after), none negative"
+            )
+        return functional.pad(x, [size for pair in reversed(pairs) for size in pair], value=value)
+
+    return dispatch("pad", kernel, [input_tensor], dtype, memory_config, tuning)
 
 
 def concat(

@@ -1,60 +1,79 @@
 """Ops that look along a whole dim of a shard."""
 
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Protocol
 
 import torch
-from torch.nn import functional
 
 from ttnn_ccl._dtypes import DType
 from ttnn_ccl._tensor import Tensor
-from ttnn_ccl.compute._dispatch import aligned, axis_of, dispatch
+from ttnn_ccl.compute._copies import copy
+from ttnn_ccl.compute._dispatch import Kernel, aligned, axis_of, dispatch
 
 
-def _as_row(name: str, values: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    """`values`, flattened to go with the last dim of `x`."""
-    if values.shape[1:].numel() != x.shape[-1]:
-        raise ValueError(f"{name} must have {x.shape[-1]} elements, as the input's last dim has")
-    return aligned(values.flatten(1), x.ndim)
+class _Reduction(Protocol):
+    def __call__(
+        self,
+        input_tensor: Tensor,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        dtype: DType | None = None,
+        memory_config: object = None,
+        **tuning: Any,
+    ) -> Tensor: ...
 
 
-def rms_norm(
-    input_tensor: Tensor,
-    *,
-    epsilon: float = 1e-12,
-    weight: Tensor | None = None,
-    bias: Tensor | None = None,
-    dtype: DType | None = None,
-    memory_config: object = None,
-    **tuning: Any,
+def _reduction(op: str, function: Kernel) -> _Reduction:
+    def reduction(
+        input_tensor: Tensor,
+        dim: int | Sequence[int] | None = None,
+        keepdim: bool = False,
+        *,
+        dtype: DType | None = None,
+        memory_config: object = None,
+        **tuning: Any,
+    ) -> Tensor:
+        """Reduces each shard along one dim, several, or by default all."""
+
+        def kernel(x: torch.Tensor) -> torch.Tensor:
+            dims = range(x.ndim - 1) if dim is None else dim if isinstance(dim, Sequence) else [dim]
+            axes = [axis_of(op, each, x) for each in dims]
+            if len(set(axes)) < len(axes):
+                raise ValueError(f"dims {list(dims)} must name no dim twice")
+            # torch reads no axes as all of them, which would reduce over the devices.
+            return function(x, axes, keepdim).to(x.dtype) if axes else x.clone()
+
+        return dispatch(op, kernel, [input_tensor], dtype, memory_config, tuning)
+
+    reduction.__name__ = reduction.__qualname__ = op
+    return reduction
+
+
+sum = _reduction("sum", torch.sum)
+mean = _reduction("mean", torch.mean)
+max = _reduction("max", torch.amax)
+min = _reduction("min", torch.amin)
+
+
+def fast_reduce_nc(
+    input_tensor: Tensor, dims: Sequence[int], *, output: Tensor | None = None, **options: Any
 ) -> Tensor:
-    """`x * rsqrt(mean(x * x) + epsilon) * weight + bias` over the last dim of each shard.
-
-    `weight` and `bias` are flattened first, so ttnn's [1, 1, W / 32, 32] is a valid shape.
-    """
-
-    def kernel(x: torch.Tensor, *affine: torch.Tensor) -> torch.Tensor:
-        if x.ndim == 1:
-            raise ValueError("the input must have at least one dim")
-        result = functional.rms_norm(x, x.shape[-1:], eps=epsilon)
-        if weight is not None:
-            result *= _as_row("weight", affine[0], x)
-        if bias is not None:
-            result += _as_row("bias", affine[-1], x)
-        return result
-
-    tensors = [input_tensor, *[each for each in (weight, bias) if each is not None]]
-    return dispatch("rms_norm", kernel, tensors, dtype, memory_config, tuning)
+    """The sum of each shard along `dims`, which stay with size 1. `output` is written if given."""
+    total = sum(input_tensor, dims, keepdim=True, **options)
+    return total if output is None else copy(total, output)
 
 
 def softmax(
     input_tensor: Tensor,
     dim: int = -1,
     *,
+    numeric_stable: bool = True,
     dtype: DType | None = None,
     memory_config: object = None,
     **tuning: Any,
 ) -> Tensor:
-    """The softmax along `dim` of each shard."""
+    """The softmax along `dim` of each shard. It is always the numerically stable one."""
 
     def kernel(x: torch.Tensor) -> torch.Tensor:
         return x.softmax(axis_of("softmax", dim, x))
@@ -67,6 +86,7 @@ def argmax(
     dim: int | None = None,
     keepdim: bool = False,
     *,
+    use_multicore: bool = False,
     dtype: DType | None = None,
     memory_config: object = None,
     **tuning: Any,

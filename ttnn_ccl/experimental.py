@@ -1,0 +1,29 @@
+"""The ops that ttnn keeps under `ttnn.experimental`."""
+
+from typing import TYPE_CHECKING
+
+from ttnn_ccl.compat._async import (
+    all_gather_async,
+    all_gather_matmul_async,
+    all_reduce,
+    all_reduce_async,
+    all_to_all_async_generic,
+    matmul_reduce_scatter_async,
+    reduce_scatter_minimal_async,
+)
+from ttnn_ccl.compat._hooks import explain_missing
+from ttnn_ccl.compute._reductions import fast_reduce_nc
+
+__all__ = [
+    "all_gather_async",
+    "all_gather_matmul_async",
+    "all_reduce",
+    "all_reduce_async",
+    "all_to_all_async_generic",
+    "fast_reduce_nc",
+    "matmul_reduce_scatter_async",
+    "reduce_scatter_minimal_async",
+]
+
+if not TYPE_CHECKING:  # A type checker would take it to mean that every name exists.
+    __getattr__ = explain_missing(__name__)
