@@ -85,7 +85,7 @@ class _Program(TypedDict):
     steps: list[list[str]]  # By rank.
     links: list[_Link]
 
-# `collective` is 0 for all_gather, 1 for reduce_scatter and 2 for all_reduce.
+# `collective` is a value of the C++ enum Collective.
 def describe_program(
     collective: int, topology: int, strategy: int, size: int, count: int, element_bytes: int, /
 ) -> _Program: ...

@@ -7,6 +7,7 @@
 
 #include "algorithms/algorithms.hpp"
 #include "algorithms/builder.hpp"
+#include "core/error.hpp"
 
 namespace ttnn_ccl {
 namespace {
@@ -15,7 +16,8 @@ namespace {
 int way(const ProgramKey& key, int from, int to) {
   if (key.algorithm == Algorithm::Line) return to - from;
   const int up = (to - from + key.size) % key.size;
-  return up <= key.size / 2 ? up : up - key.size;
+  // To the opposite rank both ways are as long, so the senders take turns.
+  return 2 * up + from % 2 <= key.size ? up : up - key.size;
 }
 
 void deliver(Builder& builder, const ProgramKey& key, int chunk) {
@@ -72,6 +74,12 @@ int longest_way(const ProgramKey& key) {
 }  // namespace
 
 Program build_routed(const ProgramKey& key) {
+  constexpr int kMaxForwardingRanks = 64;  // That program has about N^3 / 4 steps.
+  if (key.collective == Collective::AllToAll && key.algorithm != Algorithm::Direct &&
+      key.size > kMaxForwardingRanks) {
+    fail("all_to_all: a group of ", key.size, " is too large for a ring or a line; use at most ",
+         kMaxForwardingRanks, " devices, or Topology.Direct");
+  }
   Builder builder(key);
   for (int chunk = 0; chunk < chunk_count(key); ++chunk) deliver(builder, key, chunk);
   if (key.collective != Collective::AllToAll) builder.handshake(longest_way(key));

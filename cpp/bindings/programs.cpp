@@ -10,11 +10,13 @@ namespace ttnn_ccl::bindings {
 namespace {
 
 /// The verified program that a call on one group would run, for a full tensor of `count` elements.
+/// A sender is the first rank, and a receiver the last.
 py::dict describe(int collective, int topology, int strategy, std::int64_t group_size,
                   std::int64_t count, std::int64_t element_bytes) {
   ProgramKey key{.collective = static_cast<Collective>(collective),
                  .algorithm = algorithm_for(static_cast<Topology>(topology)),
                  .size = MeshShape{group_size}.size()};
+  key.receiver = key.size - 1;
   std::vector<Chunk> cuts;
   if (key.collective == Collective::AllReduce) {
     key.algorithm = all_reduce_algorithm(static_cast<Topology>(topology),
@@ -22,8 +24,9 @@ py::dict describe(int collective, int topology, int strategy, std::int64_t group
                                          count * element_bytes);
     cut_flat({0, count}, chunk_count(key), cuts);
   } else {
-    for (int rank = 0; rank < key.size; ++rank) {
-      cuts.push_back({slice_of(count, ceil_div(count, key.size), rank).size(), {}, {}});
+    const int parts = std::min(chunk_count(key), key.size);
+    for (int chunk = 0; chunk < chunk_count(key); ++chunk) {
+      cuts.push_back({chunk_of(count, parts, chunk % parts).size(), {}, {}});
     }
   }
   const VerifiedProgram verified(build_program(key));

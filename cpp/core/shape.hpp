@@ -42,4 +42,9 @@ constexpr Range slice_of(std::int64_t total, std::int64_t length, std::int64_t i
   return {std::min(index * length, total), std::min((index + 1) * length, total)};
 }
 
+/// Part `index` of `length` entries cut into `parts` as torch.chunk does, and then empty ones.
+constexpr Range chunk_of(std::int64_t length, int parts, int index) {
+  return slice_of(length, ceil_div(length, parts), index);
+}
+
 }  // namespace ttnn_ccl

@@ -4,16 +4,11 @@ namespace ttnn_ccl {
 
 Tensor all_to_all(const Tensor& input, std::int64_t split_dim, std::int64_t concat_dim,
                   const CallOptions& options) {
-  constexpr int kMaxForwardingRanks = 64;  // A ring's or a line's program has about N^3 / 4 steps.
   const Call call("all_to_all", input, options);
   const int split = call.check_dim(split_dim);
   const int join = call.check_dim(concat_dim);
   call.check_shapes_agree(join);
   const Groups& groups = call.groups();
-  if (options.topology != Topology::Direct && groups.size > kMaxForwardingRanks) {
-    fail("all_to_all: a group of ", groups.size, " is too large for a ring or a line; use at most ",
-         kMaxForwardingRanks, " devices, or Topology.Direct");
-  }
 
   const auto slice = [&](int group, int from, int to) {
     return chunk_of(call.shape(group, from)[split], groups.size, to);

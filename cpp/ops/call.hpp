@@ -24,11 +24,6 @@ struct DimView {
   std::int64_t inner;
 };
 
-/// Part `index` of `length` entries cut into `parts` as torch.chunk does, and then empty ones.
-constexpr Range chunk_of(std::int64_t length, int parts, int index) {
-  return slice_of(length, ceil_div(length, parts), index);
-}
-
 /// All of a shard.
 inline Chunk whole_shard(const Shape& shape) {
   const std::int64_t count = volume(shape);

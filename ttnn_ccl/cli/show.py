@@ -10,7 +10,8 @@ from ttnn_ccl._dtypes import to_torch_dtype
 from ttnn_ccl.cli import _arguments as arguments
 from ttnn_ccl.cli._text import format_bytes, format_table, plural
 
-_OPS = ("all_gather", "reduce_scatter", "all_reduce")  # In the order of the C++ enum.
+# In the order of the C++ enum. A sender is the first rank, and a receiver the last.
+_OPS = ("all_gather", "reduce_scatter", "all_reduce", "all_to_all", "broadcast", "point_to_point")
 _MAX_RANKS = 8
 _MAX_STEPS = 48
 _MAX_LINKS = 16

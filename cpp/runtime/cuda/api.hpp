@@ -4,6 +4,7 @@
 #include <cuda_runtime_api.h>
 
 #include <memory>
+#include <mutex>
 
 #include "runtime/cuda/cuda.hpp"
 
@@ -16,6 +17,11 @@ void check(cudaError_t status, const char* doing);
 Gpu require_usable(int gpu);
 
 void synchronize(int gpu);
+
+/// Held from the first launch of a concurrent call to its last, and by whatever makes the driver
+/// wait for a GPU. Such a wait between two launches could keep a spinning kernel's peer from
+/// starting.
+std::mutex& launch_mutex();
 
 // On the current device. The stream does not wait for the default stream.
 using OwnedStream = std::shared_ptr<CUstream_st>;

@@ -71,6 +71,11 @@ void synchronize(int gpu) {
   check(cudaDeviceSynchronize(), "waiting for the GPU");
 }
 
+std::mutex& launch_mutex() {
+  static auto* const mutex = new std::mutex;  // Never destroyed: tensors may outlive statics.
+  return *mutex;
+}
+
 OwnedStream make_stream() {
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "making a stream");
@@ -86,16 +91,19 @@ OwnedEvent make_event() {
 std::shared_ptr<std::byte> allocate(int gpu, std::int64_t bytes) {
   const DeviceGuard guard(gpu);
   const OutsideCapture outside;
+  const std::scoped_lock lock(launch_mutex());
   void* data = nullptr;
   check(cudaMalloc(&data, bytes), concat("allocating ", bytes, " bytes").c_str());
   return {static_cast<std::byte*>(data), [](std::byte* freed) {
             const OutsideCapture while_freeing;
+            const std::scoped_lock freeing(launch_mutex());
             cudaFree(freed);
           }};
 }
 
 void copy(int gpu, void* to, const void* from, std::int64_t bytes) {
   const DeviceGuard guard(gpu);
+  const std::scoped_lock lock(launch_mutex());
   check(cudaMemcpy(to, from, bytes, cudaMemcpyDefault), "copying a shard");
   check(cudaStreamSynchronize(nullptr), "copying a shard");
 }

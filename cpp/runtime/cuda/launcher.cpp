@@ -52,6 +52,7 @@ void Launcher::launch(std::span<const Stream> streams, const Start& start) {
     bool capturing;
     std::span<const Part> forks;
   };
+  const std::scoped_lock lock(launch_mutex());
   std::vector<Started> started;
   for (Site& site : sites_) {
     const DeviceGuard guard(site.gpu);
