@@ -8,10 +8,12 @@ from numpy.typing import NDArray
 from torch.compiler import is_compiling
 
 from ttnn_ccl import _core, _tracing
+from ttnn_ccl._block_collectives import for_block_floats
 from ttnn_ccl._enums import AllReduceStrategy, ReduceType, Topology, code_of
 from ttnn_ccl._errors import ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._operands import form_of
+from ttnn_ccl._replay.trace import captures
 from ttnn_ccl._tensor import Shards, Tensor
 from ttnn_ccl._tracing import LISTS, holds_torch_tensors
 
@@ -60,6 +62,10 @@ def run_collective(
             cluster_axis, mesh_device, num_links, topology, output_tensor,
         )  # fmt: skip
     form = form_of(op, input_tensor, mesh_device, cluster_axis is not None)
+    if form.block is not None:
+        kernel = for_block_floats(op, kernel, form.block)
+    if captures:
+        kernel = form.recorded(kernel, output_tensor)
     data, replicated = kernel(
         form.mesh._core,
         form.data,

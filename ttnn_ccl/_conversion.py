@@ -1,5 +1,6 @@
 """Between torch tensors, host tensors and mesh tensors."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,13 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ttnn_ccl._dtypes import DType, numpy_to_torch, to_torch_dtype
+from ttnn_ccl._dtypes import DType, block_float, numpy_to_torch, to_torch_dtype
 from ttnn_ccl._enums import Layout, code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mappers import MeshToTensor, TensorToMesh
 from ttnn_ccl._mesh import MeshDevice, check_mesh
+from ttnn_ccl._replay.trace import captures, recorded, refuse_in_capture
 from ttnn_ccl._storage import store
-from ttnn_ccl._tensor import Tensor, check_tensor, make_tensor
+from ttnn_ccl._tensor import Shards, Tensor, check_tensor, make_tensor
 
 
 def _as_torch(op: str, tensor: object) -> torch.Tensor:
@@ -34,9 +36,12 @@ def _from_shards(
     mesh: MeshDevice | None,
     memory_config: object,
 ) -> Tensor:
+    refuse_in_capture(op, mesh, "copy from the host")
+    block = block_float(dtype)
+    if block and layout is Layout.ROW_MAJOR:
+        raise ArgumentError(f"{op}: the layout is ROW_MAJOR; {block.value} needs TILE_LAYOUT")
     layout = Layout(0 if layout is None else code_of(op, "layout", layout, Layout))
-    data = store(op, mesh, shards, None if dtype is None else to_torch_dtype(op, dtype))
-    return make_tensor(data, mesh, 0, layout, memory_config)
+    return make_tensor(store(op, mesh, shards, dtype), mesh, 0, layout, memory_config, block)
 
 
 def from_torch(
@@ -70,6 +75,7 @@ def from_torch(
     result = _from_shards(op, shards, dtype, layout, device, memory_config)
     result._replicated = mesh_mapper._replicated_axes()
     result._mesh_shape = mesh_mapper._mesh.shape
+    result._mapping = mesh_mapper._grid, mesh_mapper._dims
     return result
 
 
@@ -97,13 +103,16 @@ def to_torch(
     """Copies a tensor to a torch tensor on the CPU. Several shards need a composer to join them."""
     op = "to_torch"
     shards = check_tensor(op, tensor)._shards(op)
+    if block := block_float(dtype):
+        raise ArgumentError(f"{op}: dtype is {block.value}, which torch lacks; typecast first")
+    refuse_in_capture(op, tensor._mesh, "copy to the host")
     if tensor._mesh is not None:
         tensor._mesh._check_results()
-    target = shards[0].dtype if dtype is None else to_torch_dtype(op, dtype)
+    target = to_torch_dtype(op, tensor.dtype if dtype is None else dtype)
     if mesh_composer is not None:
         if not isinstance(mesh_composer, MeshToTensor):
             raise ArgumentTypeError(f"{op}: mesh_composer is {mesh_composer!r}; use a composer")
-        return mesh_composer._join([shard.cpu() for shard in shards]).to(target)
+        return mesh_composer._join([shard.to("cpu", target) for shard in shards])
     if len(shards) > 1:
         raise ArgumentError(
             f"{op}: the tensor has {len(shards)} shards; "
@@ -114,8 +123,11 @@ def to_torch(
 
 def _moved(op: str, tensor: Tensor, mesh: MeshDevice | None, memory_config: object) -> Tensor:
     shards = tensor._shards(op)
-    if tensor._mesh is not None:
-        tensor._mesh._check_results()
+    if tensor._mesh is not mesh:
+        for end in (tensor._mesh, mesh):
+            refuse_in_capture(op, end, "copy between its mesh and the host or another mesh")
+        if tensor._mesh is not None:
+            tensor._mesh._check_results()
     replicated = tensor._replicated_axes()
     mesh_shape = tensor._mesh_shape if tensor._mesh is None else tensor._mesh.shape
     if mesh is not None and len(shards) == 1:
@@ -125,8 +137,11 @@ def _moved(op: str, tensor: Tensor, mesh: MeshDevice | None, memory_config: obje
             f"{op}: the tensor has {len(shards)} shards; "
             f"a {mesh.shape} mesh takes 1 or {mesh.get_num_devices()}"
         )
-    moved = make_tensor(store(op, mesh, shards), mesh, replicated, tensor._layout, memory_config)
+    data = (recorded(mesh, store) if captures else store)(op, mesh, shards)
+    block = block_float(tensor._dtype)
+    moved = make_tensor(data, mesh, replicated, tensor._layout, memory_config, block)
     moved._mesh_shape = mesh_shape or moved._mesh_shape
+    moved._mapping = tensor._mapping if len(shards) == len(tensor._live(op)) else None
     return moved
 
 
@@ -146,6 +161,63 @@ def from_device(tensor: Tensor) -> Tensor:
     return _moved("from_device", check_tensor("from_device", tensor), None, None)
 
 
+def copy_host_to_device_tensor(
+    host_tensor: Tensor, device_tensor: Tensor, cq_id: int | None = None
+) -> None:
+    """Overwrites `device_tensor` in its own memory, which is how a trace gets new inputs.
+
+    `host_tensor` has its dtype, and a shard for each device or one for all. `cq_id` has no effect.
+    """
+    op = "copy_host_to_device_tensor"
+    sources = check_tensor(op, host_tensor)._shards(op)
+    data = check_tensor(op, device_tensor)._live(op)
+    mesh = device_tensor._mesh
+    if host_tensor._mesh is not None or mesh is None:
+        raise ArgumentError(
+            f"{op}: got {host_tensor!r} and {device_tensor!r}; "
+            "give a tensor on the host, and then one on a mesh"
+        )
+    refuse_in_capture(op, mesh, "copy from the host")
+    _check_fits(op, host_tensor, device_tensor)
+
+    with torch.inference_mode():  # The only mode in which tensors of any mode may be written.
+        if len(sources) == 1 and not isinstance(data, tuple):
+            data.copy_(sources[0].to(data.device))  # One transfer serves every device.
+        else:
+            for target, source in zip(data, itertools.cycle(sources)):
+                target.copy_(source)
+    if len(sources) == 1:
+        device_tensor._mark_written(mesh._all_axes)
+    else:
+        is_alike = host_tensor._mesh_shape == mesh.shape
+        device_tensor._mark_written(host_tensor._replicated if is_alike else 0)
+
+
+def _check_fits(op: str, host_tensor: Tensor, device_tensor: Tensor) -> None:
+    if host_tensor.dtype != device_tensor.dtype:
+        raise ArgumentError(
+            f"{op}: the host tensor has dtype {host_tensor.dtype}; "
+            f"it must have the device tensor's, {device_tensor.dtype}"
+        )
+    given, wanted = (_shapes_of(tensor._live(op)) for tensor in (host_tensor, device_tensor))
+    if len(given) not in (1, len(wanted)):
+        raise ArgumentError(
+            f"{op}: the host tensor has {len(given)} shards; give 1 or {len(wanted)}"
+        )
+    for device, (own, shape) in enumerate(zip(wanted, itertools.cycle(given))):
+        if shape != own:
+            raise ArgumentError(
+                f"{op}: the host tensor has shape {list(shape)} for device {device}; "
+                f"it must have the device tensor's, {list(own)}"
+            )
+
+
+def _shapes_of(data: Shards) -> list[torch.Size]:
+    if isinstance(data, tuple):
+        return [shard.shape for shard in data]
+    return [data.shape[1:]] * len(data)
+
+
 def deallocate(tensor: Tensor, force: bool = True) -> None:
     """Lets go of the tensor's memory. Later uses of it raise."""
     check_tensor("deallocate", tensor).deallocate(force)
@@ -155,10 +227,11 @@ def get_device_tensors(tensor: Tensor) -> list[Tensor]:
     """A single-device view of each shard, row-major."""
     op = "get_device_tensors"
     mesh = check_tensor(op, tensor)._mesh
+    traits = tensor._layout, tensor._memory_config, block_float(tensor._dtype)
     views = []
     for index, shard in enumerate(tensor._shards(op)):
         device = None if mesh is None else mesh._spanning(mesh._ids[index : index + 1])
-        views.append(make_tensor(shard[None], device, 0, tensor._layout, tensor._memory_config))
+        views.append(make_tensor(shard[None], device, 0, *traits))
         views[-1]._base = tensor
     return views
 
@@ -173,6 +246,11 @@ def single_shards(op: str, tensors: Sequence[Tensor]) -> tuple[torch.Tensor, ...
             raise ArgumentError(
                 f"{op}: item {index} has {len(own)} shards; list items must be single-device "
                 "tensors, as from get_device_tensors"
+            )
+        if block_float(tensors[index]._dtype) is not block_float(tensors[0]._dtype):
+            raise ArgumentError(
+                f"{op}: item {index} has dtype {tensors[index].dtype} but item 0 has "
+                f"{tensors[0].dtype}; all must have one dtype"
             )
     return tuple(own[0] for own in shards)
 
@@ -197,7 +275,10 @@ def aggregate_as_tensor(tensors: Sequence[Tensor]) -> Tensor:
     if mesh is None and any(tensor._mesh is not None for tensor in tensors):
         raise ArgumentError(f"{op}: the tensors must all be on the host, or on devices of one mesh")
     first = tensors[0]
-    return make_tensor(store(op, mesh, shards), mesh, 0, first._layout, first._memory_config)
+    data = (recorded(mesh, store) if captures else store)(op, mesh, shards)
+    return make_tensor(
+        data, mesh, 0, first._layout, first._memory_config, block_float(first._dtype)
+    )
 
 
 combine_device_tensors = aggregate_as_tensor

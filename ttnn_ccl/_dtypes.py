@@ -11,6 +11,8 @@ from ttnn_ccl._errors import ArgumentTypeError
 
 
 class DataType(Enum):
+    BFLOAT4_B = "bfloat4_b"
+    BFLOAT8_B = "bfloat8_b"
     BFLOAT16 = "bfloat16"
     FLOAT16 = "float16"
     FLOAT32 = "float32"
@@ -31,19 +33,28 @@ class DataType(Enum):
 # A torch dtype that has no DataType stands for itself.
 DType: TypeAlias = DataType | torch.dtype
 
-_TO_TORCH = {dtype: getattr(torch, dtype.value) for dtype in DataType}
-_FROM_TORCH = {torch_dtype: dtype for dtype, torch_dtype in _TO_TORCH.items()}
+# torch lacks these. A tensor's `_dtype` is all that tells them from the bfloat16 that stores them.
+BLOCK_FLOATS = (DataType.BFLOAT8_B, DataType.BFLOAT4_B)
+
+_FROM_TORCH = {getattr(torch, each.value): each for each in DataType if each not in BLOCK_FLOATS}
+_TO_TORCH = {dtype: torch_dtype for torch_dtype, dtype in _FROM_TORCH.items()}
+_TO_TORCH |= dict.fromkeys(BLOCK_FLOATS, torch.float32)
 _SAME_SIZE_INTEGERS = {1: "uint8", 2: "int16"}
 
 
 def to_torch_dtype(op: str, dtype: DType) -> torch.dtype:
-    """The torch dtype in which `dtype` is stored."""
+    """The torch dtype for `dtype`. Block floats are rounded from float32, and read back as it."""
     if isinstance(dtype, torch.dtype):
         return dtype
     if not isinstance(dtype, DataType):
         raise ArgumentTypeError(f"{op}: dtype is {dtype!r}; use a ttnn_ccl or a torch dtype")
-    stored: torch.dtype = _TO_TORCH[dtype]
-    return stored
+    torch_dtype: torch.dtype = _TO_TORCH[dtype]
+    return torch_dtype
+
+
+def block_float(dtype: DType | None) -> DataType | None:
+    """`dtype` if it is a block float."""
+    return dtype if dtype in BLOCK_FLOATS else None  # type: ignore[return-value]
 
 
 def from_torch_dtype(dtype: torch.dtype) -> DType:

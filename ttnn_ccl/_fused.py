@@ -12,6 +12,7 @@ from ttnn_ccl._enums import AllReduceFusionOp, AllReduceStrategy, code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._operands import Form, form_of
+from ttnn_ccl._replay.trace import captures
 from ttnn_ccl._tensor import Shards, Tensor
 from ttnn_ccl._tracing import LISTS, holds_torch_tensors, name_of
 
@@ -80,7 +81,12 @@ def all_reduce_fused(
             strategy=name_of(_OP, "strategy", strategy, AllReduceStrategy),
         )
     form = form_of(_OP, x, mesh_device, cluster_axis is not None)
-    outputs, replicated = _core.all_reduce_fused(
+    if form.block is not None:
+        raise ArgumentError(
+            f"{_OP}: x has dtype {form.block.value}; typecast it to float16, bfloat16 or float32"
+        )
+    kernel = form.recorded(_core.all_reduce_fused) if captures else _core.all_reduce_fused
+    outputs, replicated = kernel(
         form.mesh._core,
         form.data,
         form.replicated,

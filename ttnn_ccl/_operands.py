@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from ttnn_ccl import _core
 from ttnn_ccl._conversion import single_shards, spanned_mesh
-from ttnn_ccl._dtypes import numpy_to_torch, torch_to_numpy
+from ttnn_ccl._dtypes import DataType, block_float, numpy_to_torch, torch_to_numpy
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice, check_mesh
+from ttnn_ccl._replay.trace import capture_of, recorded, refuse_in_capture
 from ttnn_ccl._shapes import MeshShape
 from ttnn_ccl._tensor import Shards, Tensor, check_tensor, make_tensor, mesh_of
+
+_Result = TypeVar("_Result")
 
 # The forms of a result, as in TorchHost::Results.
 _STACK, _VIEWS, _SEPARATE = range(3)
@@ -28,7 +31,7 @@ class SeparateResults(list[torch.Tensor]):
 class Form:
     """Takes the other tensors of a call apart, and puts results together, as the input came."""
 
-    __slots__ = ("data", "given", "mesh", "op", "replicated", "results")
+    __slots__ = ("block", "data", "given", "mesh", "op", "replicated", "results")
 
     op: str
     given: Any
@@ -36,6 +39,7 @@ class Form:
     data: Shards
     replicated: int
     results: int
+    block: DataType | None  # The input's dtype, if that is a block float.
 
     def shards_of(self, name: str, value: Any) -> Shards:
         """The shards of the argument `name`."""
@@ -49,6 +53,21 @@ class Form:
         torch.autograd.graph.increment_version(data)  # So that a stale backward pass raises.
         return output
 
+    def recorded(self, work: Callable[..., _Result], output: Any = None) -> Callable[..., _Result]:
+        """`work`, which writes `output`, made to join a trace that is being captured."""
+        if (trace := capture_of(self.mesh)) and not trace.is_in_op:
+            refuse_in_capture(self.op, self.mesh, "hold lists of torch tensors or of arrays")
+        return work
+
+    def _check_block(self, name: str, tensor: Tensor) -> None:
+        """The kernels see only how a block float is stored, so they cannot check this."""
+        if block_float(tensor._dtype) is not self.block:
+            first = self.given if isinstance(self.given, Tensor) else self.given[0]
+            raise ArgumentError(
+                f"{self.op}: {name} has dtype {tensor.dtype} but the input has {first.dtype}; "
+                "a block float goes only with its own dtype"
+            )
+
 
 class _MeshForm(Form):
     __slots__ = ()
@@ -57,6 +76,7 @@ class _MeshForm(Form):
         self.op = op
         self.given = tensor
         self.results = _STACK
+        self.block = block_float(tensor._dtype)
         self.data = tensor._live(op)
         self.mesh = mesh_of(op, tensor)
         self.replicated = tensor._replicated_axes()
@@ -67,16 +87,21 @@ class _MeshForm(Form):
         data = check_tensor(f"{self.op}: {name}", value)._live(self.op)
         if value._mesh is not self.mesh:
             raise ArgumentError(f"{self.op}: {name} is not on the input's mesh; move it there")
+        self._check_block(name, value)
         return data
 
     def result(self, data: Shards, replicated: int, memory_config: object) -> Tensor:
         if memory_config is None:
             memory_config = self.given._memory_config
-        return make_tensor(data, self.mesh, replicated, self.given._layout, memory_config)
+        layout = self.given._layout
+        return make_tensor(data, self.mesh, replicated, layout, memory_config, self.block)
 
     def written(self, output: Tensor, data: Shards, replicated: int) -> Tensor:
         output._mark_written(replicated)
         return output
+
+    def recorded(self, work: Callable[..., _Result], output: Any = None) -> Callable[..., _Result]:
+        return recorded(self.mesh, work, () if output is None else [output])
 
 
 @functools.lru_cache(maxsize=64)
@@ -99,6 +124,7 @@ class _TorchList(Form):
         self.given = items
         self.results = _SEPARATE if type(items) is SeparateResults else _VIEWS
         self.replicated = 0
+        self.block = block_float(items[0]._dtype) if self.kind is Tensor else None
         self.data = shards = self.shards_of("the input", items)
         if len(shards) > _core.MAX_DEVICES:
             raise ArgumentError(
@@ -159,6 +185,11 @@ class _TensorList(_TorchList):
     __slots__ = ()
     kind = Tensor
 
+    def shards_of(self, name: str, value: Any) -> tuple[torch.Tensor, ...]:
+        shards = super().shards_of(name, value)
+        self._check_block(name, value[0])
+        return shards
+
     def result(self, data: Shards, replicated: int, memory_config: object) -> list[Any]:
         return [
             make_tensor(
@@ -167,6 +198,7 @@ class _TensorList(_TorchList):
                 0,
                 item._layout,
                 item._memory_config if memory_config is None else memory_config,
+                self.block,
             )
             for item, shard in zip(self.given, data, strict=True)
         ]
@@ -175,6 +207,9 @@ class _TensorList(_TorchList):
         for item in output:
             item._mark_written(0)
         return output
+
+    def recorded(self, work: Callable[..., _Result], output: Any = None) -> Callable[..., _Result]:
+        return recorded(self.given[0]._mesh, work, output or ())
 
     def _to_torch(self, items: Sequence[Any]) -> tuple[torch.Tensor, ...]:
         return single_shards(self.op, items)

@@ -9,10 +9,11 @@ from typing import Any, TypeVar
 import torch
 from numpy.typing import NDArray
 
-from ttnn_ccl._dtypes import DType, to_torch_dtype
+from ttnn_ccl._dtypes import DType, block_float, to_torch_dtype
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._fused import is_swizzled, operand_of
 from ttnn_ccl._operands import form_of
+from ttnn_ccl._replay.trace import captures
 from ttnn_ccl._storage import store
 from ttnn_ccl._tensor import Tensor
 
@@ -69,6 +70,8 @@ def _dequantize(
 ) -> Any:
     """`decode` of each device's shards, in the form that `quant` has."""
     target = to_torch_dtype(op, dtype)
+    if block := block_float(dtype):
+        raise ArgumentError(f"{op}: dtype is {block.value}; use float32, and typecast the result")
     if not target.is_floating_point:
         raise ArgumentError(f"{op}: dtype is {_name(target)}; use a floating-point one")
     if isinstance(quant, torch.Tensor):
@@ -86,8 +89,13 @@ def _dequantize(
             )
         columns.append(shards)
         replicated &= axes
-    results = tuple(decode(op, *own).to(target) for own in zip(form.data, *columns, strict=True))
-    data = store(op, form.mesh, results) if isinstance(quant, Tensor) else results
+    mesh = form.mesh if isinstance(quant, Tensor) else None
+
+    def work(*inputs: Any) -> Any:
+        results = tuple(decode(op, *own).to(target) for own in zip(*inputs, strict=True))
+        return results if mesh is None else store(op, mesh, results)
+
+    data = (form.recorded(work) if captures else work)(form.data, *columns)
     return form.result(data, replicated, None)
 
 

@@ -1,23 +1,29 @@
 """Copying shards into memory of their own."""
 
+import functools
 from collections.abc import Sequence
 
 import torch
 
 from ttnn_ccl import _core
+from ttnn_ccl._block_floats import STORAGE, quantize_shard
+from ttnn_ccl._dtypes import DataType, DType, block_float, to_torch_dtype
 from ttnn_ccl._errors import ArgumentError
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._shapes import MeshShape
 from ttnn_ccl._tensor import Shards
 
-_CPU = (torch.device("cpu"),)
+
+@functools.lru_cache(maxsize=16)
+def _host(shards: int) -> MeshDevice:
+    return MeshDevice(MeshShape(shards), (torch.device("cpu"),))
 
 
 def allocate(
     mesh: MeshDevice | None, shapes: Sequence[Sequence[int]], dtype: torch.dtype
 ) -> Shards:
     """Uninitialised shards on the mesh or on the host, as a stack if they can be one."""
-    core: _core.Mesh = (mesh or MeshDevice(MeshShape(len(shapes)), _CPU))._core
+    core: _core.Mesh = (mesh or _host(len(shapes)))._core
     return core.empty(shapes, torch.empty(0, dtype=dtype, device="cpu"))
 
 
@@ -25,7 +31,7 @@ def store(
     op: str,
     mesh: MeshDevice | None,
     shards: Sequence[torch.Tensor],
-    dtype: torch.dtype | None = None,
+    dtype: DType | None = None,
 ) -> Shards:
     """Copies of `shards`, one for each device, converted to `dtype`."""
     for device, shard in enumerate(shards):
@@ -36,7 +42,26 @@ def store(
                 f"{op}: shard {device} has dtype {shard.dtype} but shard 0 has {shards[0].dtype}; "
                 "all must have one dtype"
             )
-    data = allocate(mesh, [shard.shape for shard in shards], dtype or shards[0].dtype)
+    if block := block_float(dtype):
+        return _store_blocks(op, mesh, shards, block)
+    stored = shards[0].dtype if dtype is None else to_torch_dtype(op, dtype)
+    data = allocate(mesh, [shard.shape for shard in shards], stored)
     for target, shard in zip(data, shards, strict=True):
         target.copy_(shard.detach())
+    return data
+
+
+def _store_blocks(
+    op: str, mesh: MeshDevice | None, shards: Sequence[torch.Tensor], dtype: DataType
+) -> Shards:
+    if any(shard.is_complex() for shard in shards):
+        raise ArgumentError(f"{op}: a tensor is complex; {dtype.value} takes real numbers")
+    data = allocate(mesh, [shard.shape for shard in shards], STORAGE)
+    rounded: dict[int, torch.Tensor] = {}  # So that replicas are rounded once.
+    for target, shard in zip(data, shards, strict=True):
+        if id(shard) in rounded:
+            target.copy_(rounded[id(shard)])
+        else:
+            quantize_shard(shard, dtype, target)
+            rounded[id(shard)] = target
     return data

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 from ttnn_ccl import AllReduceStrategy, DataType, MeshShape, Topology, _core
+from ttnn_ccl._dtypes import BLOCK_FLOATS
 
 _Value = TypeVar("_Value")
 
@@ -16,7 +17,7 @@ TOPOLOGIES = {
     "direct": Topology.Direct,
 }
 STRATEGIES = {each.name.lower(): each for each in AllReduceStrategy}
-DTYPES = {dtype.value: dtype for dtype in DataType}
+DTYPES = {dtype.value: dtype for dtype in DataType if dtype not in BLOCK_FLOATS}
 
 
 def positive_int(text: str) -> int:

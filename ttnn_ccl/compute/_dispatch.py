@@ -10,9 +10,11 @@ from typing import Any, TypeAlias
 
 import torch
 
-from ttnn_ccl._dtypes import DType, to_torch_dtype
+from ttnn_ccl._block_floats import quantize
+from ttnn_ccl._dtypes import DataType, DType, block_float, to_torch_dtype
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, Error, OutOfMemoryError
 from ttnn_ccl._mesh import MeshDevice
+from ttnn_ccl._replay.trace import captures, recorded
 from ttnn_ccl._shapes import check_dim
 from ttnn_ccl._tensor import Shards, Tensor, check_tensor, make_tensor, mesh_of
 
@@ -49,24 +51,38 @@ def dispatch(
     """`kernel` of `tensors`. One that only moves values passes `rounds=False`."""
     if tuning and (unknown := tuning.keys() - _TUNING_KEYWORDS):
         raise ArgumentTypeError(f"{op}() got an unexpected keyword argument {min(unknown)!r}")
-    target = None if dtype is None else to_torch_dtype(op, dtype)
     mesh, inputs = unpack(op, tensors)
-
-    data: Shards
-    if len(stacks := [each for each in inputs if not isinstance(each, tuple)]) == len(inputs):
-        data = _call(op, kernel, stacks, target, rounds)
-    else:
-        data = tuple(
-            _call(op, kernel, [shard[None] for shard in shards], target, rounds)[0]
-            for shards in zip(*inputs, strict=True)
-        )
+    block = block_float(tensors[0]._dtype if dtype is None else dtype)
+    dtype = block or dtype
+    target = None if dtype is None else to_torch_dtype(op, dtype)
+    compute = recorded(mesh, _compute) if captures else _compute
+    data = compute(op, kernel, inputs, target, rounds, block)
 
     replicated = mesh._all_axes
     for tensor in tensors:
         replicated &= tensor._replicated_axes()
     if memory_config is None:
         memory_config = tensors[0]._memory_config
-    return make_tensor(data, mesh, replicated, tensors[0]._layout, memory_config)
+    return make_tensor(data, mesh, replicated, tensors[0]._layout, memory_config, block)
+
+
+def _compute(
+    op: str,
+    kernel: Kernel,
+    inputs: list[Shards],
+    dtype: torch.dtype | None,
+    rounds: bool,
+    block: DataType | None,
+) -> Shards:
+    data: Shards
+    if len(stacks := [each for each in inputs if not isinstance(each, tuple)]) == len(inputs):
+        data = _call(op, kernel, stacks, dtype, rounds)
+    else:
+        data = tuple(
+            _call(op, kernel, [shard[None] for shard in shards], dtype, rounds)[0]
+            for shards in zip(*inputs, strict=True)
+        )
+    return data if block is None else quantize(data, block)
 
 
 def _call(

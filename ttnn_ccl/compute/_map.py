@@ -5,13 +5,17 @@ from typing import Any, TypeAlias, overload
 
 import torch
 
+from ttnn_ccl._block_floats import quantize
+from ttnn_ccl._dtypes import DataType, block_float
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice
+from ttnn_ccl._replay.trace import captures, recorded
 from ttnn_ccl._storage import store
 from ttnn_ccl._tensor import Shards, Tensor, make_tensor
 from ttnn_ccl.compute._dispatch import unpack
 
 _OP = "map_shards"
+_NONE, _ONE = "None", "a tensor"
 _Returned: TypeAlias = torch.Tensor | Sequence[torch.Tensor] | None
 
 
@@ -31,7 +35,7 @@ def map_shards(fn: Callable[..., _Returned], *tensors: Tensor, batched: bool = F
     Args:
         fn: Takes a torch tensor for each of `tensors`, and returns a tensor, a tuple of them or
             None. It may write to its arguments. What it returns is copied, and what it raises is
-            passed on.
+            passed on. Block floats come as bfloat16, and are rounded again afterwards.
         batched: Gives `fn`'s arguments a leading device axis, which its results must keep. One
             call then serves all devices if their shards have one shape and one memory.
     """
@@ -42,19 +46,36 @@ def map_shards(fn: Callable[..., _Returned], *tensors: Tensor, batched: bool = F
     for tensor in tensors:
         tensor._mark_written(0)
 
-    with torch.no_grad():
-        if batched and not any(isinstance(each, tuple) for each in inputs):
-            returned, outputs = _call_once(fn, mesh, inputs)
-        else:
-            returned, outputs = _call_on_each(fn, mesh, inputs, batched)
+    apply = recorded(mesh, _apply, tensors) if captures else _apply
+    blocks = [block_float(tensor._dtype) for tensor in tensors]
+    kind, outputs = apply(fn, mesh, inputs, blocks, batched)
 
     first = tensors[0]
     results = tuple(
         make_tensor(data, mesh, 0, first._layout, first._memory_config) for data in outputs
     )
-    if returned is None:
+    if kind == _NONE:
         return None
-    return results[0] if isinstance(returned, torch.Tensor) else results
+    return results[0] if kind == _ONE else results
+
+
+def _apply(
+    fn: Callable[..., _Returned],
+    mesh: MeshDevice,
+    inputs: list[Shards],
+    blocks: list[DataType | None],
+    batched: bool,
+) -> tuple[str, list[Shards]]:
+    """The kind of thing that `fn` returns, and the shards of each tensor in it."""
+    with torch.no_grad():
+        if batched and not any(isinstance(each, tuple) for each in inputs):
+            returned, outputs = _call_once(fn, mesh, inputs)
+        else:
+            returned, outputs = _call_on_each(fn, mesh, inputs, batched)
+    for shards, block in zip(inputs, blocks, strict=True):
+        if block is not None:
+            quantize(shards, block, shards)
+    return _kind_of(returned), outputs
 
 
 def _call_once(
@@ -90,8 +111,8 @@ def _dense_copy(tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
 
 def _kind_of(returned: _Returned) -> str:
     if returned is None:
-        return "None"
-    return "a tensor" if isinstance(returned, torch.Tensor) else f"a tuple of {len(returned)}"
+        return _NONE
+    return _ONE if isinstance(returned, torch.Tensor) else f"a tuple of {len(returned)}"
 
 
 def _tensors_in(returned: object, devices: int | None) -> Sequence[torch.Tensor]:

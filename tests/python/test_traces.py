@@ -1,0 +1,267 @@
+"""A replay gives the bits that the same ops give when they are run directly."""
+
+import contextlib
+import gc
+import weakref
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+import torch
+from reference import assert_same_bits
+from targets import TOPOLOGIES, needs_gpu, shards_of
+
+import ttnn_ccl as ttnn
+
+
+@contextlib.contextmanager
+def capture(mesh):
+    trace = ttnn.begin_trace_capture(mesh, cq_id=0)
+    yield trace
+    ttnn.end_trace_capture(mesh, trace, cq_id=0)
+
+
+def on_host(mesh, seed, dtype=ttnn.float32, rows=16):
+    values = torch.randn(rows, 40, generator=torch.Generator().manual_seed(seed))
+    return ttnn.from_torch(values, dtype, mesh_mapper=ttnn.ShardTensorToMesh(mesh, 0))
+
+
+def filled(mesh, value):
+    return ttnn.from_torch(torch.full((2,), float(value)), device=mesh)
+
+
+def value_of(tensor):
+    (value,) = torch.cat(shards_of(tensor)).unique().tolist()
+    return value
+
+
+def assert_replays(mesh, model, dtype=ttnn.float32, rows=16):
+    x = ttnn.to_device(on_host(mesh, 0, dtype, rows), mesh)
+    with capture(mesh) as trace:
+        results = model(x)
+    for seed in (1, 2):
+        host = on_host(mesh, seed, dtype, rows)
+        ttnn.copy_host_to_device_tensor(host, x)
+        ttnn.execute_trace(mesh, trace, blocking=seed == 1)
+        for result, expected in zip(results, model(ttnn.to_device(host, mesh)), strict=True):
+            assert result.dtype is expected.dtype
+            assert_same_bits(shards_of(result), shards_of(expected))
+    ttnn.release_trace(mesh, trace)
+
+
+@pytest.mark.parametrize("topology", TOPOLOGIES)
+def test_collectives_and_compute(target, topology):
+    def model(x):
+        gathered = ttnn.all_gather(ttnn.silu(x), 0, cluster_axis=1, topology=topology)
+        product = ttnn.matmul(gathered, gathered, transpose_b=True)
+        scattered = ttnn.reduce_scatter(product, 1, topology=topology)
+        return gathered, scattered, ttnn.all_reduce(scattered, cluster_axis=0, topology=topology)
+
+    with target.open((2, 4)) as mesh:
+        assert_replays(mesh, model)
+
+
+def test_the_fused_all_reduce(target):
+    def model(x):
+        fusion = ttnn.AllReduceFusionOp.RESIDUAL_RMS_NORM_QUANT_FP8
+        weight = torch.full((40,), 2.0)  # Only the trace keeps it alive.
+        quant, total = ttnn.all_reduce_fused(x, fusion, residual=x, norm_weight=weight, scale=0.5)
+        return total, ttnn.dequantize_fp8(quant, 0.5)
+
+    with target.open((1, 4)) as mesh:
+        assert_replays(mesh, model)
+
+
+@pytest.mark.parametrize("dtype", [ttnn.bfloat16, ttnn.bfloat8_b], ids=str)
+def test_uneven_shards_lists_and_map_shards(mesh, dtype):
+    def model(x):
+        doubled, alias = ttnn.map_shards(lambda own: (own * 2, own), x)
+        items = ttnn.all_gather(ttnn.get_device_tensors(ttnn.add(x, doubled)), 0)
+        joined = ttnn.aggregate_as_tensor(items)
+        return alias, ttnn.relu(items[3]), ttnn.all_reduce(joined), ttnn.all_gather(joined, 1)
+
+    assert_replays(mesh, model, dtype, rows=13)
+
+
+def test_only_a_replay_writes_in_place(mesh):
+    counter, total = filled(mesh, 1), filled(mesh, 1)
+    with capture(mesh) as trace:
+        for _ in range(2):
+            ttnn.map_shards(lambda x: x.add_(1), counter, batched=True)
+        ttnn.map_shards(lambda x: x.mul_(1), ttnn.get_device_tensors(counter)[0])
+        ttnn.all_reduce(total, cluster_axis=0, output_tensor=total)
+        both = ttnn.add(counter, total)
+    assert (value_of(counter), value_of(total)) == (1, 1)
+    for expected in ((3, 2, 5), (5, 4, 9)):
+        ttnn.execute_trace(mesh, trace)
+        assert (value_of(counter), value_of(total), value_of(both)) == expected
+
+
+def test_deallocating_does_not_break_a_replay(mesh):
+    early, late = filled(mesh, 1), filled(mesh, 2)
+    with capture(mesh) as trace:
+        middle = ttnn.all_reduce(early)
+        early.deallocate()
+        product = ttnn.multiply(middle, late)
+        middle.deallocate()
+        result = ttnn.add(product, 1.0)
+    late.deallocate()
+    product.deallocate()
+    squatters = [filled(mesh, -1) for _ in range(20)]  # They would take any memory that was freed.
+    ttnn.execute_trace(mesh, trace)
+    assert value_of(result) == 17
+    assert {value_of(each) for each in squatters} == {-1}
+
+
+def test_traces_chain_and_results_outlive_them(mesh):
+    x = filled(mesh, 1)
+    with capture(mesh) as first, torch.inference_mode():
+        y = ttnn.all_reduce(ttnn.add(x, x))
+    with capture(mesh) as second:
+        z = ttnn.add(y, x)
+    with capture(mesh) as empty:
+        pass
+    ttnn.copy_host_to_device_tensor(ttnn.from_torch(torch.full((2,), 3.0)), x)
+    for trace in (first, empty, second):
+        ttnn.execute_trace(mesh, trace, blocking=False)
+        ttnn.release_trace(mesh, trace)
+    assert (value_of(y), value_of(z)) == (48, 51)
+
+
+def test_other_meshes_and_threads_are_not_captured(mesh, backend):
+    x = filled(mesh, 1)
+    with ttnn.create_mesh_device((1, 2), backend=backend) as other, ThreadPoolExecutor(1) as pool:
+        with capture(mesh) as trace:
+            y = ttnn.add(x, 1.0)
+            assert value_of(ttnn.all_reduce(filled(other, 2))) == 4
+            assert pool.submit(lambda: value_of(ttnn.all_reduce(x))).result() == 8
+        pool.submit(ttnn.execute_trace, mesh, trace).result()
+    assert value_of(y) == 2
+
+
+def test_submeshes_are_captured_side_by_side(mesh):
+    rows = mesh.create_submeshes((1, 4))
+    inputs = [filled(row, index + 1) for index, row in enumerate(rows)]
+    with capture(rows[0]) as first, capture(rows[1]) as second:
+        totals = [ttnn.all_reduce(x) for x in inputs]
+    ttnn.execute_trace(rows[0], first)
+    ttnn.execute_trace(rows[1], second)
+    assert [value_of(total) for total in totals] == [4, 8]
+
+
+def test_what_a_trace_cannot_hold_is_refused_and_the_capture_goes_on(mesh):
+    x, host = filled(mesh, 1), ttnn.from_torch(torch.ones(2))
+    with capture(mesh) as earlier:
+        ttnn.relu(x)
+    with capture(mesh) as trace:
+        for call in (
+            lambda: filled(mesh, 0),
+            lambda: ttnn.to_device(host, mesh),
+            lambda: ttnn.copy_host_to_device_tensor(host, x),
+            lambda: value_of(x),
+            lambda: ttnn.from_device(x),
+            lambda: ttnn.synchronize_device(mesh),
+            lambda: mesh.reshape((1, 8)),
+            lambda: ttnn.execute_trace(mesh, earlier),
+            lambda: ttnn.all_reduce([torch.ones(1)] * 8, mesh_device=mesh),
+        ):
+            with pytest.raises(ttnn.ArgumentError, match=f"trace {trace} is being captured"):
+                call()
+        with pytest.raises(ttnn.ArgumentError, match="out of range"):
+            ttnn.all_gather(x, 3)
+        total = ttnn.all_reduce(x)
+    ttnn.execute_trace(mesh, trace)
+    assert value_of(total) == 8
+
+
+def test_an_op_that_stops_midway_spoils_only_its_trace(mesh):
+    x = filled(mesh, 1)
+    trace = ttnn.begin_trace_capture(mesh)
+    with pytest.raises(KeyError):
+        ttnn.map_shards(lambda own: {}[own.add_(1).ndim], x)
+    with pytest.raises(ttnn.Error, match=r"incomplete and was released.*KeyError"):
+        ttnn.end_trace_capture(mesh, trace)
+    assert value_of(x) == 1
+    assert_replays(mesh, lambda x: [ttnn.all_reduce(x)])
+
+
+def test_releasing_abandons_a_capture(mesh):
+    x = filled(mesh, 1)
+    trace = ttnn.begin_trace_capture(mesh)
+    ttnn.all_reduce(x, output_tensor=x)
+    ttnn.release_trace(mesh, trace)
+    assert value_of(ttnn.all_reduce(x)) == 8
+
+
+@pytest.mark.parametrize("is_ended", [True, False])
+def test_closing_the_mesh_releases_its_traces(mesh, is_ended):
+    x = filled(mesh, 1)
+    memory = weakref.ref(x._data)
+    trace = ttnn.begin_trace_capture(mesh)
+    ttnn.relu(x)
+    if is_ended:
+        ttnn.end_trace_capture(mesh, trace)
+    x.deallocate()
+    assert memory() is not None
+    ttnn.close_mesh_device(mesh)
+    gc.collect()
+    assert memory() is None
+    ttnn.release_trace(mesh, trace)
+    with pytest.raises(ttnn.ArgumentError, match="mesh is closed"):
+        ttnn.execute_trace(mesh, trace)
+
+
+def test_misuse(mesh):
+    def refused(message, function, *arguments):
+        with pytest.raises(ttnn.ArgumentError, match=message):
+            function(*arguments)
+
+    row = mesh.create_submesh((1, 4))
+    x = filled(row, 1)
+    with capture(mesh) as trace:
+        ttnn.all_reduce(x)
+        refused("already being captured", ttnn.begin_trace_capture, row)
+        refused("still being captured", ttnn.execute_trace, mesh, trace)
+    refused("has already ended", ttnn.end_trace_capture, mesh, trace)
+    refused("belongs to another mesh", ttnn.execute_trace, row, trace)
+    ttnn.close_mesh_device(row)
+    refused("mesh is closed", ttnn.execute_trace, mesh, trace)
+    ttnn.release_trace(mesh, trace)
+    refused(f"there is no trace {trace}", ttnn.release_trace, mesh, trace)
+    refused("there is no trace None", ttnn.execute_trace, mesh, None)
+
+
+def test_a_host_tensor_must_fit(mesh):
+    x = ttnn.from_torch(torch.ones(2), ttnn.bfloat16, device=mesh)
+    pair = [ttnn.from_torch(torch.zeros(2), ttnn.bfloat16)] * 2
+    for message, host in {
+        "give a tensor on the host": x,
+        "has dtype DataType.BFLOAT8_B": ttnn.from_torch(torch.zeros(2), ttnn.bfloat8_b),
+        r"has shape \[1\] for device 0": ttnn.from_torch(torch.zeros(1), ttnn.bfloat16),
+        "has 2 shards; give 1 or 8": ttnn.aggregate_as_tensor(pair),
+    }.items():
+        with pytest.raises(ttnn.ArgumentError, match=message):
+            ttnn.copy_host_to_device_tensor(host, x)
+    assert value_of(x) == 1
+
+
+def test_a_shape_may_not_depend_on_the_data():
+    with ttnn.create_mesh_device((1, 2), backend="cpu") as mesh:
+        x = filled(mesh, 1)
+        with capture(mesh) as trace:
+            ttnn.map_shards(lambda own: own[own > 0], x)
+        ttnn.copy_host_to_device_tensor(ttnn.from_torch(torch.tensor([1.0, 0.0])), x)
+        with pytest.raises(ttnn.ArgumentError, match="may depend on the data"):
+            ttnn.execute_trace(mesh, trace)
+
+
+@needs_gpu
+def test_a_capture_that_cuda_rejects_leaves_the_gpu_usable():
+    with ttnn.create_mesh_device((1, 8), backend="cuda") as mesh:
+        x = filled(mesh, 1)
+        trace = ttnn.begin_trace_capture(mesh)
+        with pytest.raises(RuntimeError, match="captur"):
+            ttnn.map_shards(lambda own: own * own.sum().item(), x)
+        with pytest.raises(ttnn.Error, match="incomplete and was released"):
+            ttnn.end_trace_capture(mesh, trace)
+        assert torch.randn(4, device="cuda").isfinite().all()
+        assert_replays(mesh, lambda x: [ttnn.all_reduce(x)])

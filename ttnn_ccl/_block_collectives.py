@@ -1,0 +1,66 @@
+"""Collectives on block floats, by way of the kernels for plain ones."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, TypeAlias
+
+import torch
+
+from ttnn_ccl import _core
+from ttnn_ccl._block_floats import BLOCK, empty_like, quantize
+from ttnn_ccl._dtypes import DataType
+from ttnn_ccl._tensor import Shards
+
+Kernel: TypeAlias = Callable[..., tuple[Shards, int]]
+
+_REDUCTIONS = ("all_reduce", "reduce_scatter")
+_GATHERS = ("all_gather", "line_all_gather")
+_OF_WHOLE_SHARDS = ("all_broadcast", "broadcast", "point_to_point")
+
+
+def for_block_floats(op: str, kernel: Kernel, dtype: DataType) -> Kernel:
+    """`kernel`, made to take and to give values of `dtype`."""
+    if op in _OF_WHOLE_SHARDS:
+        return kernel
+    return (
+        partial(_reduce, kernel, dtype) if op in _REDUCTIONS else partial(_move, op, kernel, dtype)
+    )
+
+
+def _reduce(
+    kernel: Kernel,
+    dtype: DataType,
+    mesh: _core.Mesh,
+    shards: Shards,
+    replicated: int,
+    results: int,
+    output: Shards | None,
+    *options: Any,
+) -> tuple[Shards, int]:
+    """Reduces in float32, since a result in bfloat16 would be rounded twice."""
+    wide = tuple(map(torch.Tensor.float, shards)) if isinstance(shards, tuple) else shards.float()
+    # A stand-in for `output`, so that the kernel checks its shapes.
+    totals = None if output is None else empty_like(output, torch.float32)
+    totals, replicated = kernel(mesh, wide, replicated, results, totals, *options)
+    return quantize(totals, dtype, output), replicated
+
+
+def _move(
+    op: str, kernel: Kernel, dtype: DataType, mesh: _core.Mesh, shards: Shards, *options: Any
+) -> tuple[Shards, int]:
+    moved, replicated = kernel(mesh, shards, *options)
+    before = _widths(shards)
+    if op in _GATHERS:
+        keeps_blocks = before == _widths(moved) or all(width % BLOCK == 0 for width in before)
+    else:  # Rows may be cut into a part for each device of a group, whose size divides the mesh's.
+        keeps_blocks = all(width % (BLOCK * len(shards)) == 0 for width in before)
+    if not keeps_blocks:
+        quantize(moved, dtype, moved)
+    return moved, replicated
+
+
+def _widths(shards: Shards) -> list[int]:
+    """The length of each device's rows."""
+    if isinstance(shards, tuple):
+        return [shard.shape[-1] if shard.ndim else 1 for shard in shards]
+    return [shards.shape[-1] if shards.ndim > 1 else 1] * len(shards)

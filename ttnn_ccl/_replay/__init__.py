@@ -1,0 +1,1 @@
+"""Traces: ops that are captured once and run again on the same buffers."""
