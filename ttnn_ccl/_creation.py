@@ -1,0 +1,111 @@
+"""Tensors made from a shape, which is that of each device's shard. By default they are bfloat16."""
+
+import math
+import numbers
+from collections.abc import Sequence
+
+import torch
+
+from ttnn_ccl._block_floats import STORAGE
+from ttnn_ccl._conversion import _from_shards
+from ttnn_ccl._dtypes import DataType, DType, block_float, to_torch_dtype
+from ttnn_ccl._enums import Layout, code_of
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._mesh import MeshDevice, check_mesh
+from ttnn_ccl._shapes import Shape
+from ttnn_ccl._storage import allocate
+from ttnn_ccl._tensor import Tensor, make_tensor
+
+_MAX_ELEMENTS = 2**63 - 1
+
+
+def _checked_shape(op: str, shape: Sequence[int]) -> Shape:
+    sizes = Shape(shape)
+    if min(sizes, default=0) < 0 or math.prod(filter(None, sizes)) > _MAX_ELEMENTS:
+        raise ArgumentError(
+            f"{op}: the shape is {list(sizes)}; sizes must be 0 or more, with a product below 2**63"
+        )
+    return sizes
+
+
+def _scalar(op: str, value: float, dtype: torch.dtype) -> torch.Tensor:
+    if not isinstance(value, numbers.Real):
+        raise ArgumentTypeError(f"{op}: fill_value is {value!r}; use a real number")
+    if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
+        return torch.tensor(float(value), dtype=torch.float64, device="cpu").to(dtype)
+    limits = torch.iinfo(dtype)
+    if not limits.min <= value <= limits.max or value != int(value):
+        raise ArgumentError(
+            f"{op}: fill_value is {value}; {dtype} holds the integers {limits.min} to {limits.max}"
+        )
+    return torch.tensor(int(value), dtype=dtype, device="cpu")
+
+
+def _filled(
+    op: str,
+    shape: Sequence[int],
+    value: float,
+    dtype: DType | None,
+    layout: Layout | None,
+    device: MeshDevice | None,
+    memory_config: object,
+) -> Tensor:
+    dtype = DataType.BFLOAT16 if dtype is None else dtype
+    shard = _scalar(op, value, to_torch_dtype(op, dtype)).expand(_checked_shape(op, shape))
+    devices = 1 if device is None else check_mesh(op, device).get_num_devices()
+    result = _from_shards(op, [shard] * devices, dtype, layout, device, memory_config)
+    result._replicated = 0 if device is None else device._all_axes
+    return result
+
+
+def full(
+    shape: Sequence[int],
+    fill_value: float,
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: object = None,
+) -> Tensor:
+    """`fill_value` in every element on every device, or without `device` on the host."""
+    return _filled("full", shape, fill_value, dtype, layout, device, memory_config)
+
+
+def zeros(
+    shape: Sequence[int],
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: object = None,
+) -> Tensor:
+    """`full` of 0."""
+    return _filled("zeros", shape, 0, dtype, layout, device, memory_config)
+
+
+def ones(
+    shape: Sequence[int],
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: object = None,
+) -> Tensor:
+    """`full` of 1."""
+    return _filled("ones", shape, 1, dtype, layout, device, memory_config)
+
+
+def empty(
+    shape: Sequence[int],
+    dtype: DType | None = None,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: object = None,
+) -> Tensor:
+    """Memory that is not initialised, for an op's output. A trace's capture may ask for it."""
+    op = "empty"
+    block = block_float(dtype)
+    if block and layout is Layout.ROW_MAJOR:
+        raise ArgumentError(f"{op}: the layout is ROW_MAJOR; {block.value} needs TILE_LAYOUT")
+    layout = Layout(0 if layout is None else code_of(op, "layout", layout, Layout))
+    stored = STORAGE if block else to_torch_dtype(op, DataType.BFLOAT16 if dtype is None else dtype)
+    devices = 1 if device is None else check_mesh(op, device).get_num_devices()
+    data = allocate(device, [_checked_shape(op, shape)] * devices, stored)
+    return make_tensor(data, device, 0, layout, memory_config, block)

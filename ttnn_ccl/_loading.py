@@ -1,0 +1,184 @@
+"""as_tensor: from_torch with a cache of the finished shards."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+
+from ttnn_ccl import _cache_file
+from ttnn_ccl._cache_file import Manifest, UnusableCacheError
+from ttnn_ccl._conversion import _as_torch, _from_shards
+from ttnn_ccl._dtypes import DataType, DType, block_float, to_torch_dtype
+from ttnn_ccl._enums import Layout, code_of
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, Error
+from ttnn_ccl._mappers import ReplicateTensorToMesh, TensorToMesh
+from ttnn_ccl._mesh import MeshDevice, check_mesh
+from ttnn_ccl._shapes import MeshShape
+from ttnn_ccl._tensor import Tensor
+
+_OP = "as_tensor"
+
+
+def _name_of(dtype: DType) -> str:
+    if isinstance(dtype, DataType):
+        return dtype.value
+    return str(to_torch_dtype(_OP, dtype)).removeprefix("torch.")
+
+
+def _entries(shards: Sequence[torch.Tensor]) -> list[int]:
+    """A number for each shard, which those that view the same elements share."""
+    seen: dict[object, int] = {}
+    views = [(shard.data_ptr(), shard.shape, shard.stride()) for shard in shards]
+    return [seen.setdefault(view, len(seen)) for view in views]
+
+
+def _describe_mesh(shape: Sequence[int] | None) -> str:
+    return "none" if shape is None else str(MeshShape(shape))
+
+
+def _describe_cuts(grid: Sequence[int], dims: Sequence[int | None], devices: int) -> str:
+    """What a mapper does, in words that are equal only for mappers that cut alike."""
+    is_partial = math.prod(grid) < devices  # Then even its axes of size 1 choose devices.
+    cuts = [(parts, dim) for parts, dim in zip(grid, dims, strict=True) if parts > 1 or is_partial]
+    if not is_partial and all(dim is None for _, dim in cuts):
+        return "replicates"
+    return " and then ".join(
+        f"replicates {parts} times" if dim is None else f"splits dim {dim} in {parts}"
+        for parts, dim in cuts
+    )
+
+
+class _Request:
+    """What a call asks for. It is checked first, so that a hit and a miss refuse alike."""
+
+    def __init__(
+        self,
+        dtype: DType | None,
+        layout: Layout | None,
+        device: MeshDevice | None,
+        memory_config: object,
+        mapper: TensorToMesh | None,
+    ) -> None:
+        self.dtype, self.device, self.memory_config = dtype, device, memory_config
+        self.dtype_name = None if dtype is None else _name_of(dtype)
+        if layout is None:
+            layout = Layout.TILE if block_float(dtype) else Layout.ROW_MAJOR
+        self.layout = Layout(code_of(_OP, "layout", layout, Layout))
+        if block_float(dtype) and layout is Layout.ROW_MAJOR:
+            raise ArgumentError(
+                f"{_OP}: the layout is ROW_MAJOR; {self.dtype_name} needs TILE_LAYOUT"
+            )
+
+        if mapper is not None and not isinstance(mapper, TensorToMesh):
+            raise ArgumentTypeError(f"{_OP}: mesh_mapper is {mapper!r}; use a mapper")
+        self.mapping = None if mapper is None else (mapper._grid, mapper._dims)
+        if device is not None:
+            check_mesh(_OP, device)
+            mapper = mapper or ReplicateTensorToMesh(device)
+            if mapper._mesh.get_num_devices() != device.get_num_devices():
+                raise ArgumentError(
+                    f"{_OP}: the mapper is for a {mapper._mesh.shape} mesh, not for {device.shape}"
+                )
+        self.mapper = mapper
+        self.mesh_shape = None if mapper is None else list(mapper._mesh.shape)
+        self.grid = [1] if mapper is None else list(mapper._grid)
+
+    def dims(self, rank: int) -> list[int | None]:
+        dims = [None] if self.mapper is None else self.mapper._dims
+        return [dim if dim is None else int(dim + rank * (dim < 0)) for dim in dims]
+
+    def place(self, shards: Sequence[torch.Tensor], dtype: DType | None) -> Tensor:
+        result = _from_shards(_OP, shards, dtype, self.layout, self.device, self.memory_config)
+        if self.mapper is not None:
+            result._replicated = self.mapper._replicated_axes()
+            result._mesh_shape = self.mapper._mesh.shape
+            result._mapping = self.mapping
+        return result
+
+    def check(self, found: Manifest, rank: int) -> None:
+        """Raises unless the file was made for this very request."""
+        devices = len(found.entries)
+        for what, theirs, ours, pronoun in (
+            ("mesh", _describe_mesh(found.mesh_shape), _describe_mesh(self.mesh_shape), ""),
+            (
+                "a mapper that",
+                _describe_cuts(found.grid, found.dims, devices),
+                _describe_cuts(self.grid, self.dims(rank), devices),
+                "one that ",
+            ),
+            ("dtype", found.dtype, self.dtype_name or found.source_dtype, ""),
+            ("layout", found.layout, self.layout.name, ""),
+        ):
+            if theirs != ours:
+                raise UnusableCacheError(f"was made for {what} {theirs}, not {pronoun}{ours}")
+
+
+def _load(path: Path, request: _Request) -> Tensor:
+    manifest, shards = _cache_file.read(path)
+    request.check(manifest, shards[0].ndim)
+    result = request.place(shards, None)
+    result._dtype = block_float(request.dtype)  # The values are rounded already.
+    return result
+
+
+def _build(source: torch.Tensor, request: _Request, path: Path | None) -> Tensor:
+    shards = [source] if request.mapper is None else request.mapper._split(source)
+    result = request.place(shards, request.dtype)
+    if path is None:
+        return result
+    manifest = Manifest(
+        mesh_shape=request.mesh_shape,
+        grid=request.grid,
+        dims=request.dims(source.ndim),
+        dtype=_name_of(result.dtype),
+        source_dtype=_name_of(source.dtype),
+        layout=request.layout.name,
+        entries=_entries(shards),
+    )
+    try:
+        _cache_file.write(path, manifest, result._shards(_OP))
+    except OSError as error:
+        raise Error(f"{_OP}: the cache at {path} cannot be written ({error})") from error
+    return result
+
+
+def as_tensor(
+    tensor: torch.Tensor | NDArray[Any] | None,
+    dtype: DType | None = None,
+    *,
+    layout: Layout | None = None,
+    device: MeshDevice | None = None,
+    memory_config: object = None,
+    cache_file_name: str | os.PathLike[str] | None = None,
+    preprocess: Callable[[Any], torch.Tensor | NDArray[Any]] | None = None,
+    mesh_mapper: TensorToMesh | None = None,
+) -> Tensor:
+    """`from_torch` of `preprocess(tensor)`, cached in `cache_file_name` + ".ttnn_ccl.safetensors".
+
+    On a hit `tensor` is unused and may be None. A file that is damaged, or was made for another
+    mesh, mapper, dtype or layout, is rebuilt if `tensor` is given; otherwise the call raises.
+    """
+    request = _Request(dtype, layout, device, memory_config, mesh_mapper)
+    if preprocess is not None and not callable(preprocess):
+        raise ArgumentTypeError(f"{_OP}: preprocess is {preprocess!r}; use a function")
+
+    path = None
+    if cache_file_name is not None:
+        if not isinstance(cache_file_name, str | os.PathLike):
+            raise ArgumentTypeError(f"{_OP}: cache_file_name is {cache_file_name!r}; use a path")
+        path = Path(os.fsdecode(cache_file_name) + _cache_file.SUFFIX)
+        try:
+            return _load(path, request)
+        except UnusableCacheError as cause:
+            if tensor is None:
+                raise ArgumentError(
+                    f"{_OP}: the cache at {path} {cause}; give the tensor to build it"
+                ) from None
+    if tensor is None:
+        raise ArgumentError(f"{_OP}: tensor is None; give one, or the cache_file_name that has it")
+    source = _as_torch(_OP, tensor if preprocess is None else preprocess(tensor))
+    return _build(source, request, path)
