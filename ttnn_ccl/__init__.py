@@ -14,14 +14,14 @@ from ttnn_ccl._collectives import all_gather, all_reduce, line_all_gather, reduc
 from ttnn_ccl._conversion import (
     aggregate_as_tensor,
     combine_device_tensors,
+    copy_host_to_device_tensor,
     deallocate,
     from_callback,
     from_device,
-    from_torch,
     get_device_tensors,
     to_device,
-    to_torch,
 )
+from ttnn_ccl._creation import empty, full, ones, zeros
 from ttnn_ccl._dtypes import DataType
 from ttnn_ccl._enums import (
     ROW_MAJOR_LAYOUT,
@@ -58,10 +58,18 @@ from ttnn_ccl._mesh import (
     synchronize_device,
 )
 from ttnn_ccl._movement import all_broadcast, all_to_all, broadcast, mesh_partition, point_to_point
+from ttnn_ccl._pictures import visualize_mesh_device, visualize_tensor
 from ttnn_ccl._quantization import dequantize_fp8, dequantize_nvfp4
+from ttnn_ccl._replay.api import (
+    begin_trace_capture,
+    end_trace_capture,
+    execute_trace,
+    release_trace,
+)
 from ttnn_ccl._shapes import MeshCoordinate, MeshShape, Shape
 from ttnn_ccl._tensor import Tensor
 from ttnn_ccl.compat._cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet
+from ttnn_ccl.compat._distribute import as_tensor, distribute, from_torch, to_torch
 from ttnn_ccl.compat._fabric import (
     DispatchCoreAxis,
     DispatchCoreConfig,
@@ -85,6 +93,13 @@ from ttnn_ccl.compat._kernel_configs import (
     SDPAProgramConfig,
     WormholeComputeKernelConfig,
 )
+from ttnn_ccl.compat._legacy import (
+    DeviceGrid,
+    ListMeshToTensor,
+    close_device_mesh,
+    open_device_mesh,
+    synchronize_devices,
+)
 from ttnn_ccl.compat._memory import (
     DRAM_MEMORY_CONFIG,
     L1_BLOCK_SHARDED_MEMORY_CONFIG,
@@ -100,6 +115,20 @@ from ttnn_ccl.compat._memory import (
     create_sharded_memory_config,
     interleaved_to_sharded,
     sharded_to_interleaved,
+)
+from ttnn_ccl.compat._placements import (
+    MeshComposerConfig,
+    MeshMapperConfig,
+    PlacementReplicate,
+    PlacementShard,
+    aggregate_tensor,
+    concat_mesh_to_tensor_composer,
+    create_mesh_composer,
+    create_mesh_mapper,
+    distribute_tensor,
+    from_host_shards,
+    replicate_tensor_to_mesh_mapper,
+    shard_tensor_to_mesh_mapper,
 )
 from ttnn_ccl.compute._activations import UnaryOpType, UnaryWithParam
 from ttnn_ccl.compute._copies import clone, copy, to_layout, to_memory_config

@@ -13,6 +13,7 @@ import torch
 from ttnn_ccl import _core
 from ttnn_ccl._backends import Backend, resolve_backend
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._replay.trace import refuse_in_capture, release_traces_of
 from ttnn_ccl._shapes import MeshCoordinate, MeshShape
 
 DEFAULT_TIMEOUT = 60.0
@@ -119,6 +120,7 @@ class MeshDevice:
     def reshape(self, shape: Sequence[int]) -> None:
         """Arranges the same devices, in the same row-major order, as `shape`."""
         self._check_open("reshape")
+        refuse_in_capture("reshape", self, "reshape its mesh")
         shape = _checked_shape("reshape", shape)
         if shape.mesh_size() != len(self._ids):
             raise ArgumentError(
@@ -254,7 +256,7 @@ def close_mesh_device(mesh: MeshDevice) -> None:
     """Closes the mesh and its submeshes, whose tensors then raise. Closing twice does no harm."""
     if isinstance(mesh, MeshDevice) and not mesh._is_open:
         return
-    check_mesh("close_mesh_device", mesh)
+    release_traces_of(check_mesh("close_mesh_device", mesh))
     try:
         mesh._check_results()
     finally:
@@ -276,5 +278,7 @@ def synchronize_device(
     mesh: MeshDevice, cq_id: int | None = None, sub_device_ids: Sequence[object] = ()
 ) -> None:
     """Waits until the mesh has finished all its work, whatever queue or sub-devices are named."""
-    check_mesh("synchronize_device", mesh)._core.synchronize()
+    check_mesh("synchronize_device", mesh)
+    refuse_in_capture("synchronize_device", mesh, "wait for the devices")
+    mesh._core.synchronize()
     mesh._check_results()

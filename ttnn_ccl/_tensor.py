@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 
 # The ops import this module, so the methods look them up in the package when they are called.
 import ttnn_ccl
-from ttnn_ccl._dtypes import DType, from_torch_dtype, to_torch_dtype, torch_to_numpy
+from ttnn_ccl._dtypes import DType, from_torch_dtype, torch_to_numpy
 from ttnn_ccl._enums import TILE_SIZE, Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mappers import MeshToTensor
 from ttnn_ccl._mesh import MeshDevice
-from ttnn_ccl._shapes import Shape
+from ttnn_ccl._shapes import MeshShape, Shape
 
 # Equal shards in one memory are a stack: one tensor with a leading device axis, so that one torch
 # call serves them all. Any others are a tuple. Each shard is dense and has memory of its own.
@@ -31,6 +31,7 @@ class Tensor:
         "_data",
         "_dtype",
         "_layout",
+        "_mapping",
         "_memory_config",
         "_mesh",
         "_mesh_shape",
@@ -42,6 +43,7 @@ class Tensor:
     _mesh: MeshDevice | None  # None on the host.
     _mesh_shape: tuple[int, ...] | None  # The shape that `_replicated` speaks of.
     _replicated: int  # Bit k is set if the shards are known to be equal along mesh axis k.
+    _mapping: tuple[MeshShape, tuple[int | None, ...]] | None  # Its mapper's grid and dims.
     _layout: Layout
     _memory_config: object
     _base: Tensor | None  # The tensor that this is a view of.
@@ -91,7 +93,7 @@ class Tensor:
 
     def element_size(self) -> int:
         """The bytes in which one element is stored."""
-        return to_torch_dtype("element_size", self.dtype).itemsize
+        return self._checked_data("element_size")[0].element_size()
 
     def to_torch(self, mesh_composer: MeshToTensor | None = None) -> torch.Tensor:
         return ttnn_ccl.to_torch(self, mesh_composer=mesh_composer)
@@ -121,7 +123,9 @@ class Tensor:
 
     def __getitem__(self, key: object) -> Tensor:
         """A copy of `shard[key]` on each device."""
-        return ttnn_ccl.compute._movement.index(self, key)
+        from ttnn_ccl.compute._movement import index
+
+        return index(self, key)
 
     # Else Python would iterate with __getitem__, which reads like a loop over the devices.
     __iter__ = None
@@ -192,6 +196,7 @@ class Tensor:
     def _mark_written(self, replicated: int) -> None:
         """Records what is known after a write in place."""
         self._replicated = replicated
+        self._mapping = None
         self._mesh_shape = None if self._mesh is None else self._mesh._shape
         if self._base is not None:
             self._base._mark_written(replicated if self._base._mesh is self._mesh else 0)
@@ -203,16 +208,18 @@ def make_tensor(
     replicated: int = 0,
     layout: Layout = Layout.ROW_MAJOR,
     memory_config: object = None,
+    block: DType | None = None,
 ) -> Tensor:
-    """A Tensor that takes `data` as its own, without a copy."""
+    """A Tensor that takes `data` as its own, without a copy. `block` is a block float it holds."""
     tensor = object.__new__(Tensor)
     tensor._data = data
     tensor._mesh = mesh
     tensor._mesh_shape = None if mesh is None else mesh._shape
     tensor._replicated = replicated
-    tensor._layout = layout
+    tensor._layout = layout if block is None else Layout.TILE
     tensor._memory_config = memory_config
-    tensor._base = tensor._dtype = tensor._shape = None
+    tensor._dtype = block
+    tensor._base = tensor._mapping = tensor._shape = None
     return tensor
 
 

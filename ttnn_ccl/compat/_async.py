@@ -126,7 +126,7 @@ def all_reduce_async(
     options = _plain(op, keywords)
     if num_devices is not None:
         shape = mesh_of(op, check_tensor(op, input_tensor)).shape
-        sizes = {None: shape.mesh_size(), **dict(enumerate(shape))}
+        sizes: dict[object, int] = dict([(None, shape.mesh_size()), *enumerate(shape)])
         # all_reduce itself refuses an axis that the mesh lacks.
         if (size := sizes.get(options.get("cluster_axis"), num_devices)) != num_devices:
             raise ArgumentError(
@@ -168,7 +168,8 @@ def all_gather_matmul_async(
 ) -> list[Tensor]:
     """`all_gather`, then `linear`. Returns [gathered, product]."""
     matmul_options = _take(keywords, _MATMUL_KEYWORDS)
-    options = {"memory_config": memory_config_ag} | _plain("all_gather_matmul_async", keywords)
+    keywords.setdefault("memory_config", memory_config_ag)
+    options = _plain("all_gather_matmul_async", keywords)
     gathered = _collectives.all_gather(
         input_tensor, dim, output_tensor=persistent_output_buffer, **options
     )
@@ -195,7 +196,8 @@ def matmul_reduce_scatter_async(
     Every device adds its `bias` to its own product, before the sum.
     """
     matmul_options = _take(keywords, _MATMUL_KEYWORDS)
-    options = {"memory_config": memory_config_rs} | _plain("matmul_reduce_scatter_async", keywords)
+    keywords.setdefault("memory_config", memory_config_rs)
+    options = _plain("matmul_reduce_scatter_async", keywords)
     product = linear(input_tensor, weight_tensor, memory_config=memory_config_mm, **matmul_options)
     scattered = _collectives.reduce_scatter(
         product, dim, output_tensor=persistent_output_buffer, **options

@@ -4,8 +4,7 @@ from typing import Any
 
 import torch
 
-from ttnn_ccl._conversion import from_device
-from ttnn_ccl._dtypes import DType
+from ttnn_ccl._dtypes import DataType, DType, block_float
 from ttnn_ccl._enums import Layout, code_of
 from ttnn_ccl._errors import ArgumentError
 from ttnn_ccl._tensor import Tensor, check_tensor
@@ -38,15 +37,18 @@ def to_layout(
     memory_config: object = None,
     **tuning: Any,
 ) -> Tensor:
-    """A copy in `layout`. The tensor may be on the host."""
+    """A copy in `layout`.
+
+    Block floats exist only as tiles, so in rows they become bfloat16, which holds them exactly.
+    """
     op = "to_layout"
     code_of(op, "layout", layout, Layout)
-    if check_tensor(op, tensor)._mesh is not None:
-        result = copy_of(op, lambda x: x, tensor, dtype, memory_config, tuning)
-    elif dtype in (None, tensor.dtype):
-        result = from_device(tensor)
-    else:
-        raise ArgumentError(f"{op}: dtype is {dtype}; a tensor on the host keeps {tensor.dtype}")
+    if layout is Layout.ROW_MAJOR:
+        if block := block_float(dtype):
+            raise ArgumentError(f"{op}: the layout is ROW_MAJOR; {block.value} needs TILE_LAYOUT")
+        if dtype is None and block_float(check_tensor(op, tensor).dtype):
+            dtype = DataType.BFLOAT16
+    result = copy_of(op, lambda x: x, tensor, dtype, memory_config, tuning)
     result._layout = layout
     return result
 
@@ -70,4 +72,5 @@ def copy(input_a: Tensor, input_b: Tensor) -> Tensor:
 
 
 def _write(target: torch.Tensor, source: torch.Tensor) -> None:
-    target.copy_(source)
+    with torch.inference_mode():  # The only mode in which tensors of any mode may be written.
+        target.copy_(source)

@@ -9,11 +9,12 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from ttnn_ccl._dtypes import DType, to_torch_dtype
+from ttnn_ccl._dtypes import DType, block_float, to_torch_dtype
 from ttnn_ccl._enums import Layout, code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
-from ttnn_ccl._shapes import Shape
-from ttnn_ccl._tensor import Tensor
+from ttnn_ccl._mesh import MeshDevice
+from ttnn_ccl._shapes import MeshShape, Shape
+from ttnn_ccl._tensor import Tensor, check_tensor, make_tensor
 from ttnn_ccl.compute._dispatch import Kernel, aligned, axis_of, dispatch
 
 
@@ -25,13 +26,26 @@ def copy_of(
     memory_config: object,
     tuning: dict[str, Any],
 ) -> Tensor:
-    """A dense copy of `view` of `tensor`, converted to `dtype` on the way."""
+    """A dense copy of `view` of `tensor`, converted to `dtype` on the way.
+
+    Model code also shapes its inputs before it moves them to a mesh, so it may be on the host.
+    """
     target = None if dtype is None else to_torch_dtype(op, dtype)
 
     def kernel(x: torch.Tensor) -> torch.Tensor:
         return view(x).to(target or x.dtype, copy=True, memory_format=torch.contiguous_format)
 
-    return dispatch(op, kernel, [tensor], None, memory_config, tuning, rounds=False)
+    if check_tensor(op, tensor)._mesh is not None:
+        return dispatch(op, kernel, [tensor], dtype, memory_config, tuning, rounds=False)
+
+    data = tensor._live(op)
+    host = MeshDevice(MeshShape(len(data)), (torch.device("cpu"),))
+    block = block_float(tensor.dtype)
+    alias = make_tensor(data, host, 0, tensor._layout, tensor._memory_config, block)
+    result = dispatch(op, kernel, [alias], dtype, memory_config, tuning, rounds=False)
+    result._mesh, result._mesh_shape = None, tensor._mesh_shape
+    result._replicated = tensor._replicated
+    return result
 
 
 def typecast(

@@ -1,0 +1,178 @@
+"""Every overload of the async collectives, against the plain ones."""
+
+import pytest
+import torch
+from shards import assert_holds, fetch, place, random_shards
+
+import ttnn_ccl as ttnn
+from ttnn_ccl import experimental
+
+RING, MAX = ttnn.Topology.Ring, ttnn.ReduceType.Max
+SHARDS = random_shards(4, 16)
+TUNING = {
+    "num_links": 2,
+    "chunks_per_sync": 10,
+    "subdevice_id": ttnn.SubDeviceId(0),
+    "use_optimal_ccl_for_llama": True,
+    "use_broadcast": False,
+}
+
+
+@pytest.fixture
+def x(mesh):
+    return place(mesh, SHARDS)
+
+
+@pytest.fixture
+def sems(mesh):
+    cores = ttnn.CoreRangeSet({ttnn.CoreRange(ttnn.CoreCoord(0, 0), ttnn.CoreCoord(7, 7))})
+    return [ttnn.create_global_semaphore(mesh, cores, 0) for _ in range(2)]
+
+
+def zeros(mesh, *shape):
+    return ttnn.from_torch(torch.zeros(shape), device=mesh)
+
+
+def test_all_gather_async(mesh, x, sems):
+    gather = experimental.all_gather_async
+    for result in (
+        gather(x, 1, sems),
+        gather(x, 1, sems[0], mesh_device=mesh),
+        gather(x, None, 1, sems),
+        gather(x, dim=1, multi_device_global_semaphore=sems, barrier_semaphore=sems[0], **TUNING),
+    ):
+        assert_holds(result, [torch.cat(SHARDS, 1)] * 8)
+    for result in (
+        gather(x, 1, 0, mesh, RING, sems),
+        gather(x, 1, 0, mesh_device=mesh, topology=RING, multi_device_global_semaphore=sems),
+        gather(x, 1, cluster_axis=0, mesh_device=mesh, multi_device_global_semaphore=sems),
+        gather(x, persistent_output_buffer=None, dim=1, cluster_axis=0),
+    ):
+        assert_holds(result, fetch(ttnn.all_gather(x, 1, cluster_axis=0)))
+    assert (
+        gather(x, 1, memory_config=ttnn.L1_MEMORY_CONFIG).memory_config() == ttnn.L1_MEMORY_CONFIG
+    )
+
+
+def test_all_gather_async_writes_its_buffer(mesh, x, sems):
+    gather = experimental.all_gather_async
+    for call in (
+        lambda out: gather(x, out, 0, sems, cluster_axis=1),
+        lambda out: gather(x, persistent_output_buffer=out, dim=0, cluster_axis=1),
+        lambda out: gather(x, 0, 1, mesh, RING, sems, persistent_output_tensor=out),
+    ):
+        buffer = zeros(mesh, 16, 16)
+        assert call(buffer) is buffer
+        assert_holds(buffer, fetch(ttnn.all_gather(x, 0, cluster_axis=1)))
+
+
+def test_reduce_scatter_minimal_async(mesh, x, sems):
+    scatter = experimental.reduce_scatter_minimal_async
+    buffers = [zeros(mesh, 4, 16), zeros(mesh, 4, 2)]
+    assert scatter(x, buffers, 1, sems) is buffers[1]
+    for result in (
+        buffers[1],
+        scatter(x, None, 1, sems),
+        scatter(x, 1, sems),
+        scatter(x, persistent_output_buffers=None, dim=-1, topology=RING, **TUNING),
+    ):
+        assert_holds(result, sum(SHARDS).chunk(8, 1))
+    assert_holds(
+        scatter(x, dim=0, cluster_axis=1), fetch(ttnn.reduce_scatter(x, 0, cluster_axis=1))
+    )
+
+
+def test_all_reduce_async(mesh, x, sems):
+    reduce = experimental.all_reduce_async
+    for result in (
+        experimental.all_reduce(x, MAX, **TUNING),
+        reduce(x, 8, sems, sems, sems, MAX),
+        reduce(x, 8, rs_global_semaphores=sems, ag_global_semaphores=sems, math_op=MAX),
+        reduce(x, num_devices=8, barrier_semaphores=sems, math_op=MAX),
+    ):
+        assert_holds(result, [torch.stack(SHARDS).amax(0)] * 8)
+    for result in (
+        reduce(x, 1, mesh, sems, sems, sems, MAX),
+        reduce(x, 1, mesh, math_op=MAX),
+        reduce(x, 1, mesh_device=mesh, math_op=MAX),
+        reduce(x, cluster_axis=1, mesh_device=mesh, math_op=MAX, topology=RING),
+    ):
+        assert_holds(result, fetch(ttnn.all_reduce(x, MAX, cluster_axis=1)))
+
+
+def test_all_to_all_async_generic(mesh, x):
+    result = experimental.all_to_all_async_generic(x, in_dim=0, out_dim=1, **TUNING)
+    assert_holds(result, torch.cat(SHARDS).chunk(8, 1))
+
+    buffer = zeros(mesh, 16, 4)
+    options = {"persistent_output_buffer": buffer, "cluster_axis": 1}
+    assert experimental.all_to_all_async_generic(x, 0, 1, **options) is buffer
+    assert_holds(buffer, torch.cat(SHARDS[:4]).chunk(4, 1) + torch.cat(SHARDS[4:]).chunk(4, 1))
+
+
+def test_all_gather_matmul_async(mesh, x, sems):
+    weights, biases = random_shards(128, 3, seed=1), random_shards(3, seed=2)
+    whole, buffer = torch.cat(SHARDS, 1), zeros(mesh, 4, 128)
+    weight = place(mesh, weights)
+
+    gathered, product = experimental.all_gather_matmul_async(x, weight, buffer, 1, sems, (0, 4))
+    assert gathered is buffer
+    assert_holds(gathered, [whole] * 8)
+    assert_holds(product, [whole @ each for each in weights])
+
+    gathered, product = experimental.all_gather_matmul_async(
+        x,
+        weight,
+        persistent_output_buffer=None,
+        dim=1,
+        multi_device_global_semaphore=sems,
+        all_gather_core_grid_offset=(0, 4),
+        bias=place(mesh, biases),
+        activation="relu",
+        dtype=ttnn.float64,
+        memory_config_ag=ttnn.L1_MEMORY_CONFIG,
+        memory_config_mm=ttnn.L1_WIDTH_SHARDED_MEMORY_CONFIG,
+        **TUNING,
+    )
+    expected = [(whole @ w + b).relu().double() for w, b in zip(weights, biases, strict=True)]
+    assert_holds(product, expected)
+    assert gathered.memory_config() == ttnn.L1_MEMORY_CONFIG
+    assert product.is_sharded()
+
+
+def test_matmul_reduce_scatter_async(mesh, x, sems):
+    weights, buffer = random_shards(8, 16, seed=1), zeros(mesh, 4, 1)
+    product, scattered = experimental.matmul_reduce_scatter_async(
+        *(x, place(mesh, weights), zeros(mesh, 4, 8), buffer, 1, sems, (0, 6)),
+        bias=place(mesh, [torch.ones(8)] * 8),
+        transpose_b=True,
+        memory_config_mm=ttnn.L1_MEMORY_CONFIG,
+        memory_config_rs=ttnn.DRAM_MEMORY_CONFIG,
+    )
+    products = [a @ w.T + 1 for a, w in zip(SHARDS, weights, strict=True)]
+    assert_holds(product, products)
+    assert product.memory_config() == ttnn.L1_MEMORY_CONFIG
+    assert scattered is buffer
+    assert_holds(scattered, sum(products).chunk(8, 1))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda x: experimental.all_gather_async(x, "1"), r"came \(str\); use \(dim, cluster"),
+        (lambda x: experimental.all_gather_async(x, 1, dim=1), r"came \(int, dim=\)"),
+        (lambda x: experimental.all_gather_async(x, 1, dtype=None), "unexpected keyword.*'dtype'"),
+        (
+            lambda x: experimental.all_gather_async(x, x, 1, persistent_output_tensor=x),
+            "not both",
+        ),
+        (lambda x: experimental.all_reduce_async(x, 4), "num_devices is 4; a group .* has 8"),
+        (
+            lambda x: experimental.reduce_scatter_minimal_async(x, [x], 1),
+            r"give \[intermediate, output\]",
+        ),
+    ],
+)
+def test_refusals(x, call, message):
+    with pytest.raises(ttnn.ArgumentError, match=message):
+        call(x)
