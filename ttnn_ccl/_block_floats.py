@@ -47,7 +47,8 @@ def quantize_shard(source: torch.Tensor, dtype: DataType, target: torch.Tensor) 
         if width % BLOCK:
             rows = functional.pad(rows, [0, -width % BLOCK])
         rounded = _round(rows.reshape(-1, BLOCK), _MAGNITUDE_BITS[dtype])
-        torch.atleast_1d(target).copy_(rounded.view(rows.shape)[..., :width])
+        with torch.inference_mode():  # The only mode in which tensors of any mode may be written.
+            torch.atleast_1d(target).copy_(rounded.view(rows.shape)[..., :width])
 
 
 def empty_like(shards: Shards, dtype: torch.dtype) -> Shards:

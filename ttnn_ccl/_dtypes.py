@@ -54,7 +54,7 @@ def to_torch_dtype(op: str, dtype: DType) -> torch.dtype:
 
 def block_float(dtype: DType | None) -> DataType | None:
     """`dtype` if it is a block float."""
-    return dtype if dtype in BLOCK_FLOATS else None  # type: ignore[return-value]
+    return dtype if dtype in BLOCK_FLOATS else None
 
 
 def from_torch_dtype(dtype: torch.dtype) -> DType:

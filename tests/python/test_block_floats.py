@@ -122,6 +122,20 @@ def test_all_gather(mesh, dtype, width, dim):
     assert_holds(ttnn.all_gather(tensor, dim, cluster_axis=1), expected, dtype)
 
 
+@pytest.mark.parametrize("width", [20, 32, 128])
+def test_the_other_moves_give_the_plain_result_rounded(mesh, width):
+    tensor, held = placed(random_shards(8, 8, width), mesh)
+    for move in (
+        lambda x: ttnn.all_to_all(x, 1, 1),
+        lambda x: ttnn.all_to_all(x, 0, 1, cluster_axis=1),
+        lambda x: ttnn.mesh_partition(x, 1),
+        lambda x: ttnn.broadcast(x, (0, 2), cluster_axis=1),
+        lambda x: ttnn.all_broadcast(x, cluster_axis=0)[1],
+        lambda x: ttnn.point_to_point(x, (0, 1), (1, 3)),
+    ):
+        assert_holds(move(tensor), shards_of(move(distribute(held, mesh))))
+
+
 @pytest.mark.parametrize("op", [ReduceType.Sum, ReduceType.Mean, ReduceType.Max])
 @pytest.mark.parametrize("topology", TOPOLOGIES)
 def test_a_reduction_is_rounded_once(mesh, op, topology):

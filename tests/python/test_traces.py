@@ -82,6 +82,15 @@ def test_uneven_shards_lists_and_map_shards(mesh, dtype):
     assert_replays(mesh, model, dtype, rows=13)
 
 
+def test_moves_and_copies(mesh):
+    def model(x):
+        received = ttnn.point_to_point(x, (0, 1), (1, 3), output_tensor=ttnn.relu(x))
+        copied = ttnn.copy(ttnn.broadcast(x, (0, 2)), ttnn.empty([2, 40], device=mesh))
+        return received, copied, ttnn.all_to_all(x, 1, 0), *ttnn.all_broadcast(x, cluster_axis=0)
+
+    assert_replays(mesh, model)
+
+
 def test_only_a_replay_writes_in_place(mesh):
     counter, total = filled(mesh, 1), filled(mesh, 1)
     with capture(mesh) as trace:

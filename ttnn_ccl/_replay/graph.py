@@ -40,11 +40,11 @@ class GraphTrace(Trace):
         self._own_addresses: set[int] = set()
         self._borrowed: list[object] = []
         with _lock, torch.cuda.device(self._gpu):
-            torch.cuda.current_blas_handle()  # type: ignore[no-untyped-call]
+            torch.cuda.current_blas_handle()
             if not _capturing:
                 torch.cuda.empty_cache()  # During a capture, the allocator cannot reclaim it.
             idle = _idle_streams[self._gpu]
-            self._stream = idle.pop() if idle else torch.cuda.Stream()  # type: ignore[no-untyped-call]
+            self._stream = idle.pop() if idle else torch.cuda.Stream()
             self._pool = torch.cuda.graph_pool_handle()
             self._graph = torch.cuda.CUDAGraph()
             self._begin(self._graph, self._pool)
