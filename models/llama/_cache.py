@@ -1,7 +1,5 @@
 """The keys and values of the tokens so far."""
 
-from collections.abc import Sequence
-
 import torch
 from torch.nn import functional
 
@@ -17,31 +15,43 @@ class KVCache:
     that it never attends to, and that do not count as positions.
     """
 
-    def __init__(self, layers: int, empty: ttnn.Tensor, padding: Sequence[int]) -> None:
+    def __init__(self, layers: int, empty: ttnn.Tensor, padding: ttnn.Tensor) -> None:
         # Keys and values, each [batch, KV heads, slots, head_dim]. Growing gives each its own.
         self.layers = [(empty, empty)] * layers
-        self._padding = torch.tensor(padding)[:, None]
-        self._length = 0
-        self._capacity = 0
+        self.length = 0
+        self.capacity = 0
+        self._padding = padding  # [batch, 1]
+        # The devices count for themselves, so that a trace need not be told where it is.
+        self._next_slot = ttnn.from_torch(torch.tensor([0]), device=padding.device())
 
-    def advance(self, count: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """Takes the next `count` slots.
+    def claim(self, count: int) -> None:
+        """The host's part in taking the next `count` slots."""
+        self.length += count
+        self.reserve(self.length)
+
+    def advance(self, count: int) -> tuple[ttnn.Tensor, ...]:
+        """The devices' part in it, which follows.
 
         Returns:
             The slots, [count]; their positions, [batch, count]; and which slots each of them may
             attend to, [batch, count, capacity].
         """
-        self.reserve(self._length + count)
-        slots = torch.arange(self._length, self._length + count)
-        self._length += count
-        # Padding attends to itself, because a softmax of nothing is NaN.
-        first = torch.minimum(self._padding, slots)
-        every = torch.arange(self._capacity)
-        return slots, slots - first, (first[..., None] <= every) & (every <= slots[:, None])
+        capacity = self.capacity
+
+        def take(next_slot: torch.Tensor, padding: torch.Tensor) -> list[torch.Tensor]:
+            every = torch.arange(capacity, device=next_slot.device)
+            slots = next_slot + every[:count]
+            next_slot += count
+            # Padding attends to itself, because a softmax of nothing is NaN.
+            own = slots[:, None]
+            first = torch.minimum(padding, own)
+            return [slots, own - first, (first[..., None] <= every) & (every <= own[..., None])]
+
+        return ttnn.map_shards(take, self._next_slot, self._padding, batched=True)
 
     def reserve(self, slots: int) -> None:
         """Makes room for `slots` in all. Until they are used up, no shape or address changes."""
-        if slots <= self._capacity:
+        if slots <= self.capacity:
             return
         capacity = -(-slots // _BLOCK) * _BLOCK
 
@@ -51,4 +61,4 @@ class KVCache:
         for index, pair in enumerate(self.layers):
             keys, values = ttnn.map_shards(grow, *pair, batched=True)
             self.layers[index] = keys, values
-        self._capacity = capacity
+        self.capacity = capacity

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from numbers import Integral
 
@@ -9,6 +10,7 @@ import torch
 
 import ttnn_ccl as ttnn
 
+from ._decoder import Decoder
 from ._model import Llama
 
 
@@ -110,14 +112,16 @@ def stream(
     def steps() -> Iterator[dict[int, int]]:
         logits, cache = model._prefill(prompts)
         unfinished = list(range(len(prompts)))
-        for left in reversed(range(max_new_tokens)):
-            # Finished sequences stay in the batch, so that its shapes do not change.
-            tokens = _choose(logits, rule, generator)
-            yield {index: int(tokens[index]) for index in unfinished}
-            unfinished = [index for index in unfinished if int(tokens[index]) not in stops]
-            if not unfinished or not left:
-                return
-            logits = model._forward(tokens, cache)
+        with closing(Decoder(model, cache, max_new_tokens - 1)) as decoder:
+            for left in reversed(range(max_new_tokens)):
+                # Finished sequences stay in the batch, so that its shapes do not change.
+                tokens = _choose(logits, rule, generator)
+                ids = tokens.flatten().tolist()
+                yield {index: ids[index] for index in unfinished}
+                unfinished = [index for index in unfinished if ids[index] not in stops]
+                if not unfinished or not left:
+                    return
+                logits = decoder.step(tokens)
 
     return steps()  # Not a generator itself, so that bad arguments raise at the call.
 

@@ -15,11 +15,12 @@ from ._files import ModelFiles
 from ._sharding import Layer, Weights
 
 _DTYPES = (ttnn.float32, ttnn.bfloat16, ttnn.float16)
+_WEIGHT_DTYPES = (*_DTYPES, ttnn.bfloat8_b, ttnn.bfloat4_b)
 _PREFILL_CHUNK = 256  # Tokens. It bounds the memory that a long prompt's mask and scores take.
 
 
 class _Step(NamedTuple):
-    """All that the devices are told about the tokens of one forward pass."""
+    """All that the layers are told about the tokens of one forward pass."""
 
     tokens: ttnn.Tensor  # [batch, count]
     slots: ttnn.Tensor  # [count]
@@ -34,10 +35,12 @@ class Llama:
     Args:
         model: A folder, or a name on the Hugging Face hub.
         mesh: Of any shape and size.
-        dtype: Of the weights, the activations and the KV cache.
+        dtype: Of the activations and the KV cache, and of the embedding, the norms and the biases.
+        weight_dtype: Of the projections and the head. It may be a block float. By default `dtype`.
         topology: Of the collectives.
         fused: Whether a block's sum, residual add and norm are one `all_reduce_fused`. That is
             faster, and so the default, but it needs direct links.
+        trace: Whether decoding replays a trace of its step. By default it does on a GPU.
     """
 
     def __init__(
@@ -46,14 +49,16 @@ class Llama:
         mesh: ttnn.MeshDevice,
         *,
         dtype: ttnn.DataType = ttnn.float32,
+        weight_dtype: ttnn.DataType | None = None,
         topology: ttnn.Topology | None = None,
         fused: bool | None = None,
+        trace: bool | None = None,
     ) -> None:
         if not isinstance(mesh, ttnn.MeshDevice):
             raise ttnn.ArgumentTypeError(f"llama: mesh is {mesh!r}; use one from open_mesh_device")
-        if dtype not in _DTYPES:
-            choices = ", ".join(f"ttnn_ccl.{each.value}" for each in _DTYPES)
-            raise ttnn.ArgumentError(f"llama: dtype is {dtype!r}; use {choices}")
+        weight_dtype = dtype if weight_dtype is None else weight_dtype
+        _check_dtype("dtype", dtype, _DTYPES)
+        _check_dtype("weight_dtype", weight_dtype, _WEIGHT_DTYPES)
         is_direct = topology in (None, ttnn.Topology.Direct)
         if fused and not is_direct:
             raise ttnn.ArgumentError(
@@ -61,11 +66,13 @@ class Llama:
             )
         files = ModelFiles(model)
         self._config = read_config(files)
-        self._weights = Weights(Checkpoint(files), self._config, mesh, dtype)
+        self._weights = Weights(Checkpoint(files), self._config, mesh, dtype, weight_dtype)
         self._mesh = mesh
         self._dtype = dtype
         self._topology = topology
         self._fused = is_direct if fused is None else fused
+        self._is_traced = mesh.backend == "cuda" if trace is None else trace
+        self._rope_frequencies = self._send(self._config.rope_frequencies.view(1, 1, 1, -1))
 
     @property
     def vocab_size(self) -> int:
@@ -85,7 +92,8 @@ class Llama:
         longest = max(map(len, prompts))
         padding = [longest - len(prompt) for prompt in prompts]
         shape = (len(prompts), self._weights.kv_heads.size, 0, self._config.head_dim)
-        cache = KVCache(self._config.layers, self._send(torch.empty(shape), self._dtype), padding)
+        empty = self._send(torch.empty(shape), self._dtype)
+        cache = KVCache(self._config.layers, empty, self._send(torch.tensor(padding)[:, None]))
         tokens = torch.tensor(
             [[0] * pad + [*ids] for pad, ids in zip(padding, prompts, strict=True)]
         )
@@ -95,21 +103,33 @@ class Llama:
 
     def _forward(self, tokens: torch.Tensor, cache: KVCache) -> torch.Tensor:
         """Appends `tokens`, [batch, count], and returns the next one's logits, [batch, vocab]."""
-        logits = self._run(self._step(tokens, cache), cache)
-        first_replica = ttnn.get_device_tensors(logits)[0]
-        return ttnn.to_torch(first_replica, ttnn.float32)[:, 0, : self._config.vocab]
+        cache.claim(tokens.shape[1])
+        return self._read(self._logits(self._send(tokens), cache))
 
-    def _step(self, tokens: torch.Tensor, cache: KVCache) -> _Step:
+    def _logits(self, tokens: ttnn.Tensor, cache: KVCache) -> ttnn.Tensor:
+        """One replica of the logits, in float32. A trace can hold all that this does."""
+        replicas = ttnn.get_device_tensors(self._run(self._step(tokens, cache), cache))
+        return ttnn.typecast(replicas[0], ttnn.float32)
+
+    def _read(self, logits: ttnn.Tensor) -> torch.Tensor:
+        return ttnn.to_torch(logits)[:, 0, : self._config.vocab]
+
+    def _step(self, tokens: ttnn.Tensor, cache: KVCache) -> _Step:
+        scale, dtype = self._config.rope_scale, getattr(torch, self._dtype.value)
+
+        def rope_and_mask(
+            positions: torch.Tensor, frequencies: torch.Tensor, visible: torch.Tensor
+        ) -> list[torch.Tensor]:
+            angles = positions[:, :, None, :, None] * frequencies
+            cos, sin = (angles.cos() * scale).to(dtype), (angles.sin() * scale).to(dtype)
+            mask = torch.full_like(visible, -torch.inf, dtype=dtype).masked_fill_(visible, 0)
+            return [torch.cat([cos, cos], -1), torch.cat([-sin, sin], -1), mask[:, :, None]]
+
         slots, positions, visible = cache.advance(tokens.shape[1])
-        angles = positions[:, None, :, None] * self._config.rope_frequencies
-        cos, sin = angles.cos() * self._config.rope_scale, angles.sin() * self._config.rope_scale
-        return _Step(
-            tokens=self._send(tokens),
-            slots=self._send(slots),
-            cos=self._send(torch.cat([cos, cos], -1), self._dtype),
-            sin=self._send(torch.cat([-sin, sin], -1), self._dtype),
-            mask=self._send(torch.where(visible[:, None], 0.0, -torch.inf), self._dtype),
+        cos, sin, mask = ttnn.map_shards(
+            rope_and_mask, positions, self._rope_frequencies, visible, batched=True
         )
+        return _Step(tokens, slots, cos, sin, mask)
 
     def _send(self, tensor: torch.Tensor, dtype: ttnn.DataType | None = None) -> ttnn.Tensor:
         return ttnn.from_torch(tensor, dtype, device=self._mesh)
@@ -161,6 +181,12 @@ class Llama:
             queries, keys, values, attn_mask=step.mask, is_causal=False
         )
         return layer.output(ttnn.map_shards(_join_heads, heads, batched=True))
+
+
+def _check_dtype(name: str, dtype: object, allowed: Sequence[ttnn.DataType]) -> None:
+    if dtype not in allowed:
+        choices = ", ".join(f"ttnn_ccl.{each.value}" for each in allowed)
+        raise ttnn.ArgumentError(f"llama: {name} is {dtype!r}; use {choices}")
 
 
 def _rotate_and_store(

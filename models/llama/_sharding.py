@@ -14,7 +14,7 @@ shards then have one shape, and one torch call serves the whole mesh.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -84,7 +84,12 @@ class Weights:
     """A checkpoint on a mesh. It is read a shard at a time."""
 
     def __init__(
-        self, checkpoint: Checkpoint, config: Config, mesh: ttnn.MeshDevice, dtype: ttnn.DataType
+        self,
+        checkpoint: Checkpoint,
+        config: Config,
+        mesh: ttnn.MeshDevice,
+        dtype: ttnn.DataType,
+        weight_dtype: ttnn.DataType,
     ) -> None:
         devices = mesh.get_num_devices()
         self.heads, self.kv_heads = split_heads(config.heads, config.kv_heads, devices)
@@ -94,10 +99,14 @@ class Weights:
             lambda device: torch.tensor(device * self._tokens.size), device=mesh
         )
 
-        load = _Loader(checkpoint, config.hidden, mesh, dtype)
+        load = _Loader(checkpoint, config.hidden, mesh, dtype, weight_dtype)
         table, head = checkpoint.embedding_and_head(config.tied)
-        loaded = {name: load.by_outputs({name: self._tokens}, bias=False) for name in {table, head}}
-        self.embedding, self.head = loaded[table].weight, loaded[head]
+        self.head = load.by_outputs({head: self._tokens}, bias=False)
+        if table == head and weight_dtype is dtype:
+            self.embedding = self.head.weight
+        else:  # Its rows become activations.
+            load_table = replace(load, weight_dtype=dtype)
+            self.embedding = load_table.by_outputs({table: self._tokens}, bias=False).weight
         self.norm = load.norm("model.norm")
         self.layers = [self._layer(load, config, f"model.layers.{n}") for n in range(config.layers)]
 
@@ -133,36 +142,39 @@ class _Loader:
     hidden: int
     mesh: ttnn.MeshDevice
     dtype: ttnn.DataType
+    weight_dtype: ttnn.DataType
 
     def norm(self, name: str) -> ttnn.Tensor:
         whole = self.checkpoint.read(f"{name}.weight", [self.hidden], range(self.hidden))
-        return self._place(lambda _: whole)
+        return self._place(self.dtype, lambda _: whole)
 
     def by_outputs(self, splits: dict[str, Split], bias: bool) -> Linear:
         """The named projections, fused into one. Each device computes some of their outputs."""
 
-        def fused(kind: str, *inputs: int) -> ttnn.Tensor:
+        def fused(kind: str, dtype: ttnn.DataType, *inputs: int) -> ttnn.Tensor:
             return self._place(
+                dtype,
                 lambda device: torch.cat(
                     [
                         self._shard(f"{name}.{kind}", [split.total, *inputs], 0, split, device)
                         for name, split in splits.items()
                     ]
-                )
+                ),
             )
 
-        return Linear(fused("weight", self.hidden), fused("bias") if bias else None)
+        weight = fused("weight", self.weight_dtype, self.hidden)
+        return Linear(weight, fused("bias", self.dtype) if bias else None)
 
     def by_inputs(self, name: str, split: Split, bias: bool) -> Linear:
         """A projection of which each device computes a term, from some of its inputs."""
-        weight = self._place(
-            partial(self._shard, f"{name}.weight", [self.hidden, split.total], 1, split)
-        )
+        shard_of = partial(self._shard, f"{name}.weight", [self.hidden, split.total], 1, split)
+        weight = self._place(self.weight_dtype, shard_of)
         if not bias:
             return Linear(weight)
         whole = self.checkpoint.read(f"{name}.bias", [self.hidden], range(self.hidden))
         # Only the first term has the bias, so that the sum has it once.
-        return Linear(weight, self._place(lambda d: torch.zeros_like(whole) if d else whole))
+        terms = self._place(self.dtype, lambda d: torch.zeros_like(whole) if d else whole)
+        return Linear(weight, terms)
 
     def _shard(
         self, name: str, shape: list[int], dim: int, split: Split, device: int
@@ -171,5 +183,5 @@ class _Loader:
         later_dims = [0, 0] * (len(shape) - 1 - dim)
         return functional.pad(part, [*later_dims, 0, split.size - part.shape[dim]])
 
-    def _place(self, shard_of: Callable[[int], torch.Tensor]) -> ttnn.Tensor:
-        return ttnn.from_callback(shard_of, self.dtype, device=self.mesh)
+    def _place(self, dtype: ttnn.DataType, shard_of: Callable[[int], torch.Tensor]) -> ttnn.Tensor:
+        return ttnn.from_callback(shard_of, dtype, device=self.mesh)

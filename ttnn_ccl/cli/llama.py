@@ -20,7 +20,9 @@ from ttnn_ccl.cli._arguments import (
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PROMPT = "Once upon a time, in a small village by the sea,"
 _DTYPES = {name: DTYPES[name] for name in ("float32", "bfloat16", "float16")}
+_WEIGHT_DTYPES = _DTYPES | {"bfloat8_b": ttnn.bfloat8_b, "bfloat4_b": ttnn.bfloat4_b}
 _WARM_UP_PROMPT = 16  # Tokens.
+_WARM_UP_STEPS = 4  # A prefill, a plain step, a capture and a replay.
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,6 +35,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default="float32",
         help=f"{', '.join(_DTYPES)} (default: %(default)s)",
     )
+    add(
+        "--weight-dtype",
+        type=one_of(_WEIGHT_DTYPES),
+        help="those, bfloat8_b or bfloat4_b (default: as --dtype)",
+    )
     add("--prompt", action="append", metavar="TEXT", help="repeat it for a batch (default: a tale)")
     add("--max-new-tokens", type=positive_int, default=64, metavar="N", help="(default: 64)")
     add("--chat", action="store_true", help="answer the prompt, in place of completing it")
@@ -40,6 +47,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--fused",
         action=argparse.BooleanOptionalAction,
         help="sum, add and normalise in one op (default: where the topology is direct)",
+    )
+    add(
+        "--trace",
+        action=argparse.BooleanOptionalAction,
+        help="decode by replaying a trace (default: on a GPU)",
     )
     add_backend(parser)
     add_topology(parser)
@@ -68,13 +80,19 @@ def run(args: argparse.Namespace) -> int:
 
     with ttnn.create_mesh_device(args.mesh, backend=args.backend) as mesh:
         model = llama.Llama(
-            args.model, mesh, dtype=args.dtype, topology=args.topology, fused=args.fused
+            args.model,
+            mesh,
+            dtype=args.dtype,
+            weight_dtype=args.weight_dtype,
+            topology=args.topology,
+            fused=args.fused,
+            trace=args.trace,
         )
         tokenizer = llama.Tokenizer(args.model)
         prompts = [tokenizer.encode(text, chat=args.chat) for text in texts]
         steps = llama.stream(model, prompts, args.max_new_tokens, sampling=sampling)
         warm_up = [prompt[:_WARM_UP_PROMPT] for prompt in prompts]
-        llama.generate(model, warm_up, min(args.max_new_tokens, 2), stop_ids=())
+        llama.generate(model, warm_up, min(args.max_new_tokens, _WARM_UP_STEPS), stop_ids=())
 
         streams = [llama.TextStream(tokenizer, prompt) for prompt in prompts]
         token_ids: list[list[int]] = [[] for _ in prompts]
@@ -100,5 +118,7 @@ def run(args: argparse.Namespace) -> int:
     whole = ["".join(pair) for pair in zip(openings, replies, strict=True)]
     print(tails[0] if is_live else "\n\n".join(whole), flush=True)
     setting = f"{args.mesh} {mesh.backend} mesh, {args.dtype.value}"
+    if args.weight_dtype is not None:
+        setting += f", {args.weight_dtype.value} weights"
     print(f"\n{count} tokens at {rate:.1f} tokens/s ({setting})", file=sys.stderr)
     return 0
