@@ -197,6 +197,9 @@ def test_refusals_leave_the_tensors_as_they_were(mesh):
         "bfloat8_b needs TILE_LAYOUT": lambda: ttnn.from_torch(
             shards[0], ttnn.bfloat8_b, layout=ttnn.ROW_MAJOR_LAYOUT
         ),
+        "embedding: the layout": lambda: ttnn.embedding(
+            ttnn.argmax(plain, 0), plain, layout=ttnn.ROW_MAJOR_LAYOUT, dtype=ttnn.bfloat8_b
+        ),
         "takes real numbers": lambda: ttnn.from_torch(shards[0] * 1j, ttnn.bfloat8_b),
         "which torch lacks": lambda: ttnn.to_torch(others[0], ttnn.bfloat8_b),
         "output_tensor has dtype DataType.BFLOAT8_B": lambda: ttnn.all_reduce(

@@ -235,6 +235,8 @@ def embedding(
 ) -> Tensor:
     """For each id in `input_tensor`, that row of the device's own shard of `weight`."""
     op = "embedding"
+    if layout is Layout.ROW_MAJOR and (block := block_float(dtype)):
+        raise ArgumentError(f"{op}: the layout is ROW_MAJOR; {block.value} needs TILE_LAYOUT")
     tensors = [input_tensor, weight]
     result = dispatch(op, _look_up, tensors, dtype, memory_config, tuning, rounds=False)
     if layout is not None:
