@@ -21,12 +21,6 @@ struct Plain {
   using Wide = T;
 };
 
-/// Drops the low `kBits` bits, to nearest even.
-template <int kBits, class U>
-TTNN_INLINE U shift_and_round(U bits) {
-  return (bits + ((1U << (kBits - 1)) - 1) + ((bits >> kBits) & 1U)) >> kBits;
-}
-
 struct BFloat16 {
   using Stored = std::uint16_t;
   using Wide = float;
@@ -36,11 +30,18 @@ struct BFloat16 {
     return bits_as<Like<float, U>>(code << 16);
   }
 
+  /// The nearest bfloat16, as a float32.
+  template <class F>
+  TTNN_INLINE F round(F value) {
+    const auto bits = bits_as<Like<std::uint32_t, F>>(value);
+    const auto nearest = bits + 0x7FFFU + (bits >> 16 & 1U);
+    const auto is_nan = value != value;  // NOLINT(misc-redundant-expression)
+    return bits_as<F>((is_nan ? bits | 0x400000U : nearest) & 0xFFFF0000U);
+  }
+
   template <class F>
   TTNN_INLINE Like<std::uint32_t, F> encode(F value) {
-    const auto bits = bits_as<Like<std::uint32_t, F>>(value);
-    // NOLINTNEXTLINE(misc-redundant-expression): the test for NaN that vectors have too.
-    return value != value ? (bits >> 16) | 0x40U : shift_and_round<16>(bits);
+    return bits_as<Like<std::uint32_t, F>>(round(value)) >> 16;
   }
 };
 
@@ -75,12 +76,14 @@ struct MiniFloat {
   TTNN_INLINE Like<std::uint32_t, F> encode(F value) {
     using U = Like<std::uint32_t, F>;
     const U magnitude = bits_as<U>(value) & kFloatMagnitude;
-    // Adding a float whose last place is the subnormal step makes the adder do the rounding.
-    constexpr std::uint32_t kAligner = kMinNormal + (std::uint32_t{kDropped} << 23);
-    const U subnormal = bits_as<U>(bits_as<F>(magnitude) + bits_as<float>(+kAligner)) - kAligner;
-    U code = magnitude < kMinNormal ? subnormal : shift_and_round<kDropped>(magnitude - kRebias);
-    code = code > kOverflow ? U{} + kOverflow : code;
-    code |= (bits_as<U>(value) >> 31) << kSignBit;
+    const U largest = U{} + ((kOverflow << kDropped) + kRebias);
+    const U clamped = magnitude > largest ? largest : magnitude;
+    const U exponent = (clamped > kMinNormal ? clamped : U{} + kMinNormal) & kFloatInfinity;
+    // Adding a float whose last place is the format's step makes the adder round, and count steps.
+    const U aligner = exponent + (std::uint32_t{kDropped} << 23);
+    const U steps = bits_as<U>(bits_as<F>(clamped) + bits_as<F>(aligner)) - aligner;
+    const U sign = bits_as<U>(value) >> (31 - kSignBit) & (1U << kSignBit);
+    const U code = (steps + ((exponent - kMinNormal) >> kDropped)) | sign;
     return magnitude > kFloatInfinity ? U{} + kNan : code;
   }
 };

@@ -2,66 +2,17 @@
 #pragma once
 
 #include "kernels/common/epilogue.hpp"
-#include "kernels/cpu/vector.hpp"
+#include "kernels/cpu/span.hpp"
 
 namespace ttnn_ccl::kernels::cpu {
 
-using Floats = Native<float>;
-constexpr int kLanes = kVectorBytes / sizeof(float);
-
-/// A row is worked through in spans of 16 blocks of NVFP4, whose scales then fill whole vectors.
-constexpr int kSpan = 16 * kNvfp4Block;
-struct alignas(kLineBytes) Span {
-  Floats at[kSpan / kLanes];
-};
-
-/// Calls `visit(i, value)` for every vector of a span, with zeros past `count` elements.
-template <class Format, class Visit>
-TTNN_INLINE void read_span(const std::byte* row, std::int64_t first, int count,
-                           const Visit& visit) {
-  constexpr int kSize = sizeof(typename Format::Stored);
-  const std::byte* from = row + first * kSize;
-  alignas(kLineBytes) std::byte padded[kSpan * kSize];
-  if (count < kSpan) {
-    std::memset(padded, 0, sizeof padded);
-    from = static_cast<std::byte*>(std::memcpy(padded, from, std::size_t{1} * count * kSize));
-  }
-  for (int i = 0; i < kSpan / kLanes; ++i, from += std::ptrdiff_t{kLanes} * kSize) {
-    __builtin_prefetch(from + 1024);
-    if constexpr (kIsNarrow<Format>) {
-      visit(i, widen<Format>(from));
-    } else {
-      visit(i, load_vector<Floats>(from));
-    }
-  }
-}
-
-template <class Format, class Visit>
-TTNN_INLINE void read_parameter(const std::byte* row, bool is_float32, std::int64_t first,
-                                int count, const Visit& visit) {
-  is_float32 ? read_span<Plain<float>>(row, first, count, visit)
-             : read_span<Format>(row, first, count, visit);
-}
-
-/// Stores `bytes` of the vectors that `make(i)` gives for a span.
-template <class Make>
-TTNN_INLINE void write_span(std::byte* to, std::size_t bytes, const Make& make) {
-  constexpr std::size_t kStep = sizeof(make(0));
-  alignas(kLineBytes) std::byte padded[kSpan / kLanes * kStep];
-  std::byte* const target = bytes < sizeof padded ? padded : to;
-  for (int i = 0; i < kSpan / kLanes; ++i) {
-    const auto stored = make(i);
-    std::memcpy(target + i * kStep, &stored, kStep);
-  }
-  if (target != to) std::memcpy(to, padded, bytes);
-}
+constexpr int kPrefetchedElements = 3 * kSpan;
 
 /// Of values that are rounded already.
 template <class Format>
 TTNN_INLINE auto to_stored(Floats values) {
   if constexpr (std::is_same_v<Format, BFloat16>) {
-    return __builtin_convertvector(bits_as<Native<std::uint32_t>>(values) >> 16,
-                                   Like<std::uint16_t, Floats>);
+    return pack_codes<std::uint16_t>(bits_as<Native<std::uint32_t>>(values) >> 16);
   } else if constexpr (kIsNarrow<Format>) {
     return narrow<Format>(values);
   } else {
@@ -75,7 +26,7 @@ TTNN_INLINE Floats rounded(Floats values) {
     const auto stored = narrow<Format>(values);
     return widen<Format>(reinterpret_cast<const std::byte*>(&stored));
   } else if constexpr (kIsNarrow<Format>) {
-    return Format::decode(Format::encode(values));
+    return Format::round(values);
   } else {
     return values;
   }
@@ -83,8 +34,7 @@ TTNN_INLINE Floats rounded(Floats values) {
 
 /// Column j of 16 sums elements j, j + 16, ... as a tree, whatever the width of a vector.
 /// The span is used up.
-TTNN_INLINE void add_squares(Span& span, double (&columns)[kNvfp4Block]) {
-  for (Floats& values : span.at) values *= values;
+TTNN_INLINE void add_to_columns(Span& span, double (&columns)[kNvfp4Block]) {
   TTNN_UNROLL
   for (int half = kSpan / kLanes / 2; half >= kNvfp4Block / kLanes; half /= 2) {
     TTNN_UNROLL
@@ -96,11 +46,13 @@ TTNN_INLINE void add_squares(Span& span, double (&columns)[kNvfp4Block]) {
 }
 
 static void write_nvfp4(const Span& y, float scale, const Epilogue& device, const ScaleGrid& grid,
-                        std::int64_t row, std::int64_t first, int count) {
+                        std::int64_t row, std::int64_t first, std::int64_t count) {
   constexpr int kBlocks = kSpan / kNvfp4Block;
   alignas(kLineBytes) std::uint32_t magnitudes[kBlocks][kNvfp4Block];
-  write_span(reinterpret_cast<std::byte*>(magnitudes), sizeof magnitudes,
-             [&](int i) TTNN_LAMBDA { return magnitude_bits(y.at[i]); });
+  for (std::ptrdiff_t i = 0; i < kSpan / kLanes; ++i) {
+    const auto bits = magnitude_bits(y.at[i]);
+    std::memcpy(reinterpret_cast<std::byte*>(magnitudes) + i * kVectorBytes, &bits, sizeof bits);
+  }
   std::uint32_t largest[kBlocks];
   for (int block = 0; block < kBlocks; ++block) {
     std::uint32_t most = 0;
@@ -117,70 +69,90 @@ static void write_nvfp4(const Span& y, float scale, const Epilogue& device, cons
     device.scales[grid.index(row, first / kNvfp4Block + block)] =
         static_cast<std::byte>(scales[block / kLanes].code[block % kLanes]);
   }
-  write_span(device.quant + (row * device.width + first) / 2, count / 2, [&](int i) TTNN_LAMBDA {
+  Padding padding;
+  const SpanWriter quant(device.quant, (row * device.width + first) / 2, count / 2, count == kSpan,
+                         padding);
+  for (int i = 0; i < kSpan / kLanes; ++i) {
     const int block = i * kLanes / kNvfp4Block;
     const float multiplier = scales[block / kLanes].multiplier[block % kLanes];
     const auto pairs = bits_as<Native<std::uint64_t>>(Float4E2M1::encode(y.at[i] * multiplier));
-    return __builtin_convertvector(pairs | pairs >> 28, Vector<std::uint8_t, kLanes / 2>);
-  });
+    quant.put(i, __builtin_convertvector(pairs | pairs >> 28, Vector<std::uint8_t, kLanes / 2>));
+  }
+}
+
+/// Writes z, and returns the sum of its squares.
+template <class Format>
+static double add_row(const Fusion& fusion, const Epilogue device, std::int64_t row,
+                      const std::byte* sums) {
+  constexpr std::int64_t kSize = sizeof(typename Format::Stored);
+  const std::int64_t start = row * device.width;
+  Padding padding[4];
+  double columns[kNvfp4Block] = {};
+  for (std::int64_t first = 0; first < device.width; first += kSpan) {
+    const std::int64_t count = device.width - first < kSpan ? device.width - first : kSpan;
+    const Range span{start + first, start + first + count};
+    const SpanReader<Format> sum(sums, span, padding[0]);
+    const SpanReader<Format> residual(device.residual, span, padding[1]);
+    const SpanReader<Format> bias(device.bias, {first, first + count}, padding[2],
+                                  fusion.float32_bias);
+    const SpanWriter output(device.z, span.begin * kSize, count * kSize, count == kSpan,
+                            padding[3]);
+    for (auto ahead = (span.begin + kPrefetchedElements) * kSize, end = ahead + kSpan * kSize;
+         ahead < end; ahead += kLineBytes) {
+      if (residual) __builtin_prefetch(device.residual + ahead);
+      __builtin_prefetch(device.z + ahead, 1);
+    }
+    Span squares;
+    for (int i = 0; i < kSpan / kLanes; ++i) {
+      Floats z = sum[i];
+      if (bias) z = rounded<Format>(z + bias[i]);
+      if (residual) z = rounded<Format>(z + residual[i]);
+      output.put(i, to_stored<Format>(z));
+      squares.at[i] = z * z;
+    }
+    add_to_columns(squares, columns);
+  }
+  double total = 0;
+  for (const double column : columns) total += column;
+  return total;
 }
 
 template <class Format>
-static void finish_row_as(const Fusion& fusion, const Epilogue& device, std::int64_t row,
-                          const std::byte* sum) {
-  constexpr std::size_t kSize = sizeof(typename Format::Stored);
-  const std::int64_t start = row * device.width;
-  const auto each_span = [&](const auto& body) TTNN_LAMBDA {
-    for (std::int64_t first = 0; first < device.width; first += kSpan) {
-      body(first, device.width - first < kSpan ? static_cast<int>(device.width - first) : kSpan);
-    }
-  };
-  Span span;
-  const auto write = [&](std::byte* tensor, std::int64_t first, int count) TTNN_LAMBDA {
-    write_span(tensor + (start + first) * kSize, count * kSize,
-               [&](int i) TTNN_LAMBDA { return to_stored<Format>(span.at[i]); });
-  };
-
-  double columns[kNvfp4Block] = {};
-  each_span([&](std::int64_t first, int count) TTNN_LAMBDA {
-    const auto add = [&](int i, Floats v)
-                         TTNN_LAMBDA { span.at[i] = rounded<Format>(span.at[i] + v); };
-    read_span<Format>(sum, start + first, count,
-                      [&](int i, Floats v) TTNN_LAMBDA { span.at[i] = v; });
-    if (device.bias) read_parameter<Format>(device.bias, fusion.float32_bias, first, count, add);
-    if (device.residual) read_span<Format>(device.residual, start + first, count, add);
-    write(device.z, first, count);
-    add_squares(span, columns);
-  });
-  if (device.weight == nullptr) return;
-
-  double sum_of_squares = 0;
-  for (const double column : columns) sum_of_squares += column;
-  const float factor = inverse_rms(sum_of_squares, device.width, fusion.eps);
+static void normalize_row(const Fusion& fusion, const Epilogue device, std::int64_t row,
+                          float factor) {
+  constexpr std::int64_t kSize = sizeof(typename Format::Stored);
   const float scale = device.scale ? *device.scale : fusion.scale;
+  const float inverse_scale = 1 / scale;
+  const bool to_nvfp4 = fusion.quantization == Quantization::Nvfp4;
   const ScaleGrid grid{fusion.scale_layout, device.rows, device.width / kNvfp4Block};
-  each_span([&](std::int64_t first, int count) TTNN_LAMBDA {
-    read_span<Format>(device.z, start + first, count,
-                      [&](int i, Floats z) TTNN_LAMBDA { span.at[i] = z * factor; });
-    read_parameter<Format>(device.weight, fusion.float32_weight, first, count,
-                           [&](int i, Floats w)
-                               TTNN_LAMBDA { span.at[i] = rounded<Format>(span.at[i] * w); });
-    if (device.y) write(device.y, first, count);
-    if (fusion.quantization == Quantization::Fp8) {
-      write_span(device.quant + start + first, count, [&, inverse = 1 / scale](int i) TTNN_LAMBDA {
-        return narrow<Float8E4M3>(span.at[i] * inverse);
-      });
-    } else if (fusion.quantization == Quantization::Nvfp4) {
-      write_nvfp4(span, scale, device, grid, row, first, count);
-    }
-  });
-  if (fusion.quantization == Quantization::Nvfp4) pad_scales(device.scales, grid, row, 0, 1);
+  Padding padding[4];
+  for (std::int64_t first = 0; first < device.width; first += kSpan) {
+    const std::int64_t count = device.width - first < kSpan ? device.width - first : kSpan;
+    const std::int64_t at = row * device.width + first;
+    const SpanReader<Format> z(device.z, {at, at + count}, padding[0]);
+    const SpanReader<Format> weight(device.weight, {first, first + count}, padding[1],
+                                    fusion.float32_weight);
+    const SpanWriter norm(device.y, at * kSize, count * kSize, count == kSpan, padding[2]);
+    const SpanWriter fp8(to_nvfp4 ? nullptr : device.quant, at, count, count == kSpan, padding[3]);
+    // A loop for each job: GCC does not hoist the constants of a step that is under a condition.
+    Span y;
+    for (int i = 0; i < kSpan / kLanes; ++i) y.at[i] = rounded<Format>(z[i] * factor * weight[i]);
+    for (int i = 0; norm && i < kSpan / kLanes; ++i) norm.put(i, to_stored<Format>(y.at[i]));
+    for (int i = 0; fp8 && i < kSpan / kLanes; ++i)
+      fp8.put(i, narrow<Float8E4M3>(y.at[i] * inverse_scale));
+    if (to_nvfp4) write_nvfp4(y, scale, device, grid, row, first, count);
+  }
+  if (to_nvfp4) pad_scales(device.scales, grid, row, 0, 1);
 }
 
 static void finish_row(DType dtype, const Fusion& fusion, const Epilogue& device, std::int64_t row,
                        const std::byte* sum) {
-  visit_fused_format(
-      dtype, [&]<class Format>(Format) { finish_row_as<Format>(fusion, device, row, sum); });
+  visit_fused_format(dtype, [&]<class Format>(Format) {
+    const double sum_of_squares = add_row<Format>(fusion, device, row, sum);
+    if (device.weight == nullptr) return;
+    normalize_row<Format>(fusion, device, row,
+                          inverse_rms(sum_of_squares, device.width, fusion.eps));
+  });
 }
 
 }  // namespace ttnn_ccl::kernels::cpu

@@ -118,16 +118,40 @@ TTNN_INLINE Native<float> widen(const std::byte* from) {
   return Format::decode(__builtin_convertvector(stored, Codes));
 }
 
+/// `codes` must fit in `Stored`. GCC would pick them out one by one.
+template <class Stored>
+TTNN_INLINE auto pack_codes(Native<std::uint32_t> codes) {
+  using Packed = Like<Stored, Native<std::uint32_t>>;
+#ifdef __AVX512F__
+  if constexpr (sizeof(Stored) == 1) {
+    return bits_as<Packed>(_mm512_maskz_cvtepi32_epi8(0xFFFF, bits_as<__m512i>(codes)));
+  } else {
+    return bits_as<Packed>(_mm512_maskz_cvtepi32_epi16(0xFFFF, bits_as<__m512i>(codes)));
+  }
+#elif defined(__AVX2__)
+  const auto both = bits_as<__m256i>(codes);
+  const __m128i words =
+      _mm_packus_epi32(_mm256_castsi256_si128(both), _mm256_extracti128_si256(both, 1));
+  if constexpr (sizeof(Stored) == 1) {
+    return bits_as<Packed>(_mm_cvtsi128_si64(_mm_packus_epi16(words, words)));
+  } else {
+    return bits_as<Packed>(words);
+  }
+#else
+  return __builtin_convertvector(codes, Packed);
+#endif
+}
+
 template <class Format>
 TTNN_INLINE auto narrow(Native<float> values) {
-  using Stored = Like<typename Format::Stored, Native<float>>;
+  using Stored [[maybe_unused]] = Like<typename Format::Stored, Native<float>>;
   [[maybe_unused]] constexpr bool kIsHalf = std::is_same_v<Format, Float16>;
 #ifdef __AVX512F__
   if constexpr (kIsHalf) return bits_as<Stored>(_mm512_maskz_cvtps_ph(0xFFFF, values, 0));
 #elif defined(__AVX2__)
   if constexpr (kIsHalf) return bits_as<Stored>(_mm256_cvtps_ph(values, 0));
 #endif
-  return __builtin_convertvector(Format::encode(values), Stored);
+  return pack_codes<typename Format::Stored>(Format::encode(values));
 }
 
 template <class Format>
