@@ -7,15 +7,15 @@ import torch
 from numpy.typing import NDArray
 from torch.compiler import is_compiling
 
-from ttnn_ccl import _core, _tracing
+from ttnn_ccl import _compiling, _core
 from ttnn_ccl._block_collectives import for_block_floats
+from ttnn_ccl._compiling import LISTS, holds_torch_tensors
 from ttnn_ccl._enums import AllReduceStrategy, ReduceType, Topology, code_of
 from ttnn_ccl._errors import ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._operands import form_of
 from ttnn_ccl._replay.trace import captures
 from ttnn_ccl._tensor import Shards, Tensor
-from ttnn_ccl._tracing import LISTS, holds_torch_tensors
 
 Operand = TypeVar("Operand", Tensor, list[Tensor], list[torch.Tensor], list[NDArray[Any]])
 
@@ -57,7 +57,7 @@ def run_collective(
     if tuning:
         check_tuning(op, tuning)
     if type(input_tensor) in LISTS and is_compiling() and holds_torch_tensors(input_tensor):
-        return _tracing.collective(
+        return _compiling.collective(
             op, input_tensor, own_arguments,
             cluster_axis, mesh_device, num_links, topology, output_tensor,
         )  # fmt: skip

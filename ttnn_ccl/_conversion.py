@@ -92,6 +92,8 @@ def from_callback(
     The whole tensor never has to exist, so this suits loading a model a shard at a time.
     """
     op = "from_callback"
+    if not callable(shard_of):
+        raise ArgumentTypeError(f"{op}: got {shard_of!r}; give a function of a device's index")
     indices = range(check_mesh(op, device).get_num_devices())
     shards = [_as_torch(op, shard_of(index)) for index in indices]
     return _from_shards(op, shards, dtype, layout, device, memory_config)

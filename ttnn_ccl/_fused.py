@@ -1,20 +1,21 @@
 """The fused all-reduce: sum, bias, residual, RMSNorm and quantisation in one pass."""
 
+import math
 import numbers
 from typing import Any
 
 import torch
 from torch.compiler import is_compiling
 
-from ttnn_ccl import _core, _tracing
+from ttnn_ccl import _compiling, _core
 from ttnn_ccl._collectives import Operand
+from ttnn_ccl._compiling import LISTS, holds_torch_tensors, name_of
 from ttnn_ccl._enums import AllReduceFusionOp, AllReduceStrategy, code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._operands import Form, form_of
 from ttnn_ccl._replay.trace import captures
 from ttnn_ccl._tensor import Shards, Tensor
-from ttnn_ccl._tracing import LISTS, holds_torch_tensors, name_of
 
 _OP = "all_reduce_fused"
 
@@ -25,14 +26,32 @@ def is_swizzled(op: str, scale_layout: str) -> bool:
     return scale_layout == "swizzled"
 
 
+def _as_float(number: float | numbers.Real) -> float:
+    """An integer too large for a float is infinite, which the op then refuses."""
+    try:
+        return float(number)
+    except OverflowError:
+        return math.inf
+
+
+def _copy_to(op: str, name: str, tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
+    if tensor.device == place:
+        return tensor
+    if tensor.is_meta or (place.type == "cuda" and torch.cuda.is_current_stream_capturing()):
+        raise ArgumentError(f"{op}: {name} is on {tensor.device}; put it on {place}")
+    return tensor.to(place)
+
+
 def operand_of(form: Form, name: str, value: object) -> tuple[Shards, int] | None:
     """The shards of an argument, and the mesh axes along which they are replicated."""
     if value is None:
         return None
     if isinstance(value, torch.Tensor) and name != "residual":
         mesh = form.mesh
-        copies = {place: value.to(place) for place in mesh._places}
+        copies = {place: _copy_to(form.op, name, value, place) for place in mesh._places}
         return tuple(copies[mesh._place_of(i)] for i in range(len(mesh._ids))), mesh._all_axes
+    if name == "scale" and not isinstance(value, Tensor | list | tuple):
+        raise ArgumentTypeError(f"{form.op}: scale is {value!r}; use a number or a tensor")
     shards = form.shards_of(name, value)
     return shards, value._replicated_axes() if isinstance(value, Tensor) else 0
 
@@ -69,7 +88,7 @@ def all_reduce_fused(
     if not isinstance(eps, float | numbers.Real):
         raise ArgumentTypeError(f"{_OP}: eps is {eps!r}; it must be a number")
     if type(x) in LISTS and is_compiling() and holds_torch_tensors(x):
-        return _tracing.fused(
+        return _compiling.fused(
             _OP,
             x,
             {"residual": residual, "norm_weight": norm_weight, "bias": bias, "scale": scale},
@@ -95,10 +114,10 @@ def all_reduce_fused(
         operand_of(form, "residual", residual),
         operand_of(form, "norm_weight", norm_weight),
         operand_of(form, "bias", bias),
-        float(scale)
+        _as_float(scale)
         if isinstance(scale, float | numbers.Real)
         else operand_of(form, "scale", scale),
-        float(eps),
+        _as_float(eps),
         is_swizzled(_OP, scale_layout),
         code_of(_OP, "strategy", strategy, AllReduceStrategy),
         cluster_axis,

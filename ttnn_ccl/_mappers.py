@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import torch
 
-from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._shapes import MeshShape, check_dim
 
@@ -26,6 +26,8 @@ class _Grid:
         self._name = type(self).__name__
         self._mesh = check_mesh(self._name, mesh)
         self._grid = MeshShape(grid)
+        if not isinstance(dims, Sequence):
+            raise ArgumentTypeError(f"{self._name}: dims is {dims!r}; give one for each mesh axis")
         self._dims = tuple(dims)
         if self._grid.mesh_size() != mesh.get_num_devices() or min(self._grid) < 1:
             raise ArgumentError(

@@ -1,5 +1,6 @@
 """The collectives that only move data. They take their common arguments as `all_gather` does."""
 
+import math
 import operator
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
@@ -83,17 +84,18 @@ def all_broadcast(
     """A list whose entry k holds, on every device, the shard of the k-th device of its group."""
     op = "all_broadcast"
 
-    def entry(rank: int) -> Operand:
-        result: Operand = run_collective(
+    def entry(rank: int) -> Any:
+        return run_collective(
             op, _core.all_broadcast, (rank,), input_tensor,
             cluster_axis, mesh_device, num_links, topology, memory_config, None, tuning,
         )  # fmt: skip
-        return result
 
-    first = entry(0)  # This checks cluster_axis.
+    entries = [entry(0)]  # This checks cluster_axis.
     shape = form_of(op, input_tensor, mesh_device, False).mesh.shape
-    size = shape.mesh_size() if cluster_axis is None else shape[cluster_axis]
-    return [first, *map(entry, range(1, size))]
+    entries += map(
+        entry, range(1, math.prod(shape) if cluster_axis is None else shape[cluster_axis])
+    )
+    return entries
 
 
 def point_to_point(

@@ -5,6 +5,7 @@
 #include "harness.hpp"
 #include "program/printer.hpp"
 #include "program/verifier.hpp"
+#include "throws.hpp"
 
 namespace ttnn_ccl::test {
 namespace {
@@ -64,6 +65,36 @@ TEST_P(Movement, ShardsArriveWhereTheyAreSent) {
     EXPECT_EQ(download(all_to_all(input, 0, 0, rows))[4], (Shard{in[3][1], in[4][1], in[5][1]}));
     EXPECT_EQ(download(mesh_partition(input, 0, rows))[5], Shard{in[5][2]});
   }
+}
+
+TEST_P(Movement, AllToAllTransposesWithMoreChunksThanAKernelsArgumentHolds) {
+  constexpr int kRanks = 13;
+  const Tensor input = random_tensor(open({2, kRanks}), DType::Int32, Shape{kRanks});
+  const std::vector<Shard> in = download(input);
+  std::vector<Shard> expected(in.size());
+  for (int device = 0; device < 2 * kRanks; ++device) {
+    const int first = device - device % kRanks;
+    for (int from = 0; from < kRanks; ++from)
+      expected[device].push_back(in[first + from][device - first]);
+  }
+  for (const Topology topology : kTopologies) {
+    EXPECT_EQ(download(all_to_all(input, 0, 0, {.cluster_axis = 1, .topology = topology})),
+              expected);
+  }
+}
+
+TEST_P(Movement, ALateDeviceIsNamedAndTheMeshSurvives) {
+  MeshOptions options = GetParam().options;
+  if (options.execution != Execution::Concurrent) GTEST_SKIP() << "tiled execution never waits";
+  if (GetParam().lists_gpus) options.gpus.assign(4, 0);
+  options.timeout = std::chrono::milliseconds(200);
+  const Mesh mesh = MeshDevice::open({4}, options);
+  const Tensor input = random_tensor(mesh, DType::Int8, Shape{5});
+  mesh->executor("test")->set_delay({2, std::chrono::milliseconds(500)});
+  EXPECT_TRUE(throws<CommunicationError>([&] { download(broadcast(input, 0)); },
+                                         "device 2 did not answer"));
+  mesh->executor("test")->set_delay({});
+  EXPECT_EQ(download(broadcast(input, 0)), std::vector(4, download(input)[0]));
 }
 
 INSTANTIATE_TEST_SUITE_P(On, Movement, testing::ValuesIn(all_backends()),

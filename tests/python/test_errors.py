@@ -84,6 +84,8 @@ BAD_CALLS = {
     r"broadcast: coordinate \[2, 0\] is outside": lambda m, x: ttnn.broadcast(x, (2, 0)),
     "point_to_point: device 8 is out of range": lambda m, x: ttnn.point_to_point(x, 0, 8),
     "all_broadcast: cluster_axis 3": lambda m, x: ttnn.all_broadcast(x, cluster_axis=3),
+    "dims is 0; give one for each": lambda m, x: ttnn.ShardTensor2dMesh(m, (2, 4), 0),
+    "got 3; give a function": lambda m, x: ttnn.from_callback(3, device=m),
     "item 0 has 8 shards": lambda m, x: ttnn.all_reduce([x, x]),
     "the input has 2 shards; give one for each of the 8": lambda m, x: ttnn.all_reduce(
         ttnn.get_device_tensors(x)[:2], mesh_device=m
