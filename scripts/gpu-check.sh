@@ -25,7 +25,7 @@ stage_cpp() {
 
 stage_python() {
   OMP_NUM_THREADS=2 python3 -m pytest -q -n 8 -m gpu -k "not real_weights" -rf \
-    --tb=short --durations=5 --maxfail=20
+    --tb=short --durations=5 --maxfail=30
 }
 
 stage_sanitize() {

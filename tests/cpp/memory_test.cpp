@@ -44,7 +44,7 @@ TEST_F(CpuMemory, AFreedBlockServesTheNextOfAboutItsSize) {
 TEST_F(CpuMemory, TheCacheIsBounded) {
   constexpr std::int64_t kBlock = 128 * kMiB;
   const std::int64_t ram = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-  const std::int64_t bound = std::min(ram / 8, 4096 * kMiB);
+  const std::int64_t bound = std::min(ram / 4, 8192 * kMiB);
   std::vector<std::shared_ptr<std::byte>> blocks(bound / kBlock + 4);
   for (auto& block : blocks) block = cpu::allocate(kBlock);
   blocks.clear();

@@ -23,6 +23,7 @@ using kernels::cpu::kLineBytes;
 constexpr std::int64_t kMinCachedBytes = std::int64_t{64} << 10;  // malloc reuses smaller blocks.
 constexpr std::int64_t kHugePage = std::int64_t{2} << 20;
 constexpr std::int64_t kCheckAvailableFrom = std::int64_t{256} << 20;
+constexpr std::int64_t kMinReclaimableBytes = std::int64_t{1} << 30;
 constexpr std::size_t kMaxCachedBlocks = 64;
 
 struct Mapping {
@@ -82,6 +83,8 @@ class Cache {
       munmap(mapping.data, mapping.bytes);
       return;
     }
+    // The kernel may take these pages back if memory runs short. Until then they stay mapped.
+    if (mapping.bytes >= kMinReclaimableBytes) madvise(mapping.data, mapping.bytes, MADV_FREE);
     {
       const std::scoped_lock lock(process_mutex());
       idle_.push_front(mapping);
@@ -111,7 +114,7 @@ class Cache {
   std::list<Mapping> idle_;  // Most recently freed first.
   std::int64_t idle_bytes_ = 0;
   std::int64_t capacity_ = std::min<std::int64_t>(
-      sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 8, std::int64_t{4} << 30);
+      sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE) / 4, std::int64_t{8} << 30);
 };
 
 Cache& cache() {
