@@ -13,7 +13,7 @@ from ttnn_ccl._enums import Layout, code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mappers import MeshToTensor, TensorToMesh
 from ttnn_ccl._mesh import MeshDevice, check_mesh
-from ttnn_ccl._replay.trace import captures, recorded, refuse_in_capture
+from ttnn_ccl._replay.trace import captures, check_one_capture, recorded, refuse_in_capture
 from ttnn_ccl._storage import store
 from ttnn_ccl._tensor import Shards, Tensor, check_tensor, make_tensor
 
@@ -254,6 +254,8 @@ def single_shards(op: str, tensors: Sequence[Tensor]) -> tuple[torch.Tensor, ...
                 f"{op}: item {index} has dtype {tensors[index].dtype} but item 0 has "
                 f"{tensors[0].dtype}; all must have one dtype"
             )
+    if captures:
+        check_one_capture([tensor._mesh for tensor in tensors])
     return tuple(own[0] for own in shards)
 
 

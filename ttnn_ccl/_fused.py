@@ -14,7 +14,7 @@ from ttnn_ccl._enums import AllReduceFusionOp, AllReduceStrategy, code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._operands import Form, form_of
-from ttnn_ccl._replay.trace import captures
+from ttnn_ccl._replay.trace import captures, refuse_in_capture
 from ttnn_ccl._tensor import Shards, Tensor
 
 _OP = "all_reduce_fused"
@@ -34,11 +34,13 @@ def _as_float(number: float | numbers.Real) -> float:
         return math.inf
 
 
-def _copy_to(op: str, name: str, tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
+def _copy_to(form: Form, name: str, tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
     if tensor.device == place:
         return tensor
+    # A replay would go on reading this copy, whatever the tensor holds by then.
+    refuse_in_capture(form.op, form.mesh, f"copy {name} from {tensor.device} to {place}")
     if tensor.is_meta or (place.type == "cuda" and torch.cuda.is_current_stream_capturing()):
-        raise ArgumentError(f"{op}: {name} is on {tensor.device}; put it on {place}")
+        raise ArgumentError(f"{form.op}: {name} is on {tensor.device}; put it on {place}")
     return tensor.to(place)
 
 
@@ -48,7 +50,7 @@ def operand_of(form: Form, name: str, value: object) -> tuple[Shards, int] | Non
         return None
     if isinstance(value, torch.Tensor) and name != "residual":
         mesh = form.mesh
-        copies = {place: _copy_to(form.op, name, value, place) for place in mesh._places}
+        copies = {place: _copy_to(form, name, value, place) for place in mesh._places}
         return tuple(copies[mesh._place_of(i)] for i in range(len(mesh._ids))), mesh._all_axes
     if name == "scale" and not isinstance(value, Tensor | list | tuple):
         raise ArgumentTypeError(f"{form.op}: scale is {value!r}; use a number or a tensor")

@@ -190,12 +190,12 @@ class MeshDevice:
         """Raises if a device has timed out. A GPU can only tell so after the call has returned."""
         if self.backend != "cuda":
             return
-        root = self
-        while root._parent is not None:
-            root = root._parent
-        for mesh in root._family():
+        for mesh in self._root()._family():
             if mesh._is_open and mesh._core.is_concurrent():
                 mesh._core.synchronize()
+
+    def _root(self) -> MeshDevice:
+        return self if self._parent is None else self._parent._root()
 
     def _family(self) -> Iterator[MeshDevice]:
         yield self

@@ -15,6 +15,7 @@ from ttnn_ccl._enums import TILE_SIZE, Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mappers import MeshToTensor
 from ttnn_ccl._mesh import MeshDevice
+from ttnn_ccl._replay.trace import captures, is_trace_input, note_result
 from ttnn_ccl._shapes import MeshShape, Shape
 
 # Equal shards in one memory are a stack: one tensor with a leading device axis, so that one torch
@@ -185,7 +186,9 @@ class Tensor:
         return data if isinstance(data, tuple) else data.unbind()
 
     def _replicated_axes(self) -> int:
-        """`_replicated`, unless the mesh has been reshaped under it."""
+        """`_replicated`, unless the mesh has been reshaped under it or a trace reads it."""
+        if captures and is_trace_input(self):
+            return 0
         if self._mesh is None or self._mesh_shape is self._mesh._shape:
             return self._replicated
         if self._mesh_shape == self._mesh._shape:
@@ -220,6 +223,8 @@ def make_tensor(
     tensor._memory_config = memory_config
     tensor._dtype = block
     tensor._base = tensor._mapping = tensor._shape = None
+    if captures:
+        note_result(tensor)
     return tensor
 
 

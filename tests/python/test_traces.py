@@ -2,8 +2,11 @@
 
 import contextlib
 import gc
+import subprocess
+import sys
 import weakref
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 import torch
@@ -63,7 +66,7 @@ def test_collectives_and_compute(target, topology):
 def test_the_fused_all_reduce(target):
     def model(x):
         fusion = ttnn.AllReduceFusionOp.RESIDUAL_RMS_NORM_QUANT_FP8
-        weight = torch.full((40,), 2.0)  # Only the trace keeps it alive.
+        weight = torch.full((40,), 2.0, device=target.backend)  # Only the trace keeps it alive.
         quant, total = ttnn.all_reduce_fused(x, fusion, residual=x, norm_weight=weight, scale=0.5)
         return total, ttnn.dequantize_fp8(quant, 0.5)
 
@@ -155,6 +158,95 @@ def test_submeshes_are_captured_side_by_side(mesh):
     ttnn.execute_trace(rows[0], first)
     ttnn.execute_trace(rows[1], second)
     assert [value_of(total) for total in totals] == [4, 8]
+
+
+def test_a_capture_on_some_devices_refuses_ops_that_use_others_too(mesh):
+    x = filled(mesh, 1)
+    own, device = ttnn.get_device_tensors(x), mesh.get_device(3)
+    with capture(device) as trace:
+        for call in (
+            lambda: ttnn.relu(x),
+            lambda: ttnn.all_reduce(x),
+            lambda: ttnn.all_reduce(own),
+            lambda: ttnn.aggregate_as_tensor(own),
+            lambda: ttnn.map_shards(torch.Tensor.zero_, x),
+            lambda: filled(mesh, 0),
+            lambda: ttnn.synchronize_device(mesh),
+        ):
+            with pytest.raises(ttnn.ArgumentError, match=r"captured on devices \[3\]"):
+                call()
+        doubled = ttnn.add(own[3], own[3])
+    ttnn.execute_trace(device, trace)
+    assert (value_of(x), value_of(doubled)) == (1, 2)
+
+
+def test_a_capture_on_each_device_does_not_stand_for_one_on_the_mesh(mesh):
+    x = filled(mesh, 1)
+    with contextlib.ExitStack() as stack:
+        for device in mesh.get_devices():
+            stack.enter_context(capture(device))
+        for given in (x, ttnn.get_device_tensors(x)):
+            with pytest.raises(ttnn.ArgumentError, match="on a mesh that holds them all"):
+                ttnn.all_reduce(given)
+
+
+def test_submeshes_that_cross_are_not_captured_apart(mesh):
+    row, column = mesh.create_submesh((1, 4)), mesh.create_submesh((2, 1))
+    x = filled(column, 1)
+    with capture(row):
+        with pytest.raises(ttnn.ArgumentError, match=r"uses devices \[0, 4\]"):
+            ttnn.relu(x)
+        with pytest.raises(ttnn.ArgumentError, match="already being captured"):
+            ttnn.begin_trace_capture(column)
+
+
+def test_results_count_as_replicated_only_where_every_replay_makes_them_so(mesh):
+    def replicated(tensor):
+        return [each == ttnn.PlacementReplicate() for each in tensor.tensor_topology().placements()]
+
+    x, buffer = (ttnn.from_torch(torch.ones(2, 40), device=mesh) for _ in range(2))
+    with capture(mesh) as trace:
+        y = ttnn.relu(x)
+        total = ttnn.relu(ttnn.all_reduce(y, cluster_axis=1))
+        ttnn.all_reduce(x, cluster_axis=0, output_tensor=buffer)
+        views = ttnn.get_device_tensors(x)
+    assert replicated(x) == [True, True]
+    ttnn.copy_host_to_device_tensor(on_host(mesh, 0), x)
+    ttnn.copy_host_to_device_tensor(ttnn.from_torch(torch.ones(2, 40)), y)
+    ttnn.execute_trace(mesh, trace)
+    assert [replicated(each) for each in (y, total, buffer)] == [[0, 0], [0, 1], [1, 0]]
+
+    mesh.reshape((4, 2))
+    ttnn.execute_trace(mesh, trace)
+    assert replicated(total) == [False, False]
+    assert views[0].is_allocated()
+
+    with capture(mesh) as trace:
+        ttnn.map_shards(torch.Tensor.zero_, ttnn.get_device_tensors(x)[0])
+    ttnn.copy_host_to_device_tensor(ttnn.from_torch(torch.ones(2, 40)), x)
+    ttnn.execute_trace(mesh, trace)
+    assert replicated(x) == [False, False]
+
+
+def test_embedding_is_captured_whatever_its_ids_hold(mesh):
+    ids = ttnn.full([1], 99, ttnn.uint32, device=mesh)
+    table = ttnn.from_torch(torch.arange(5.0).view(5, 1), device=mesh)
+    with capture(mesh) as trace:
+        rows = ttnn.embedding(ids, table)
+    if mesh.backend == "cpu":
+        with pytest.raises(ttnn.ArgumentError, match="id 99 is out of range"):
+            ttnn.execute_trace(mesh, trace)
+    ttnn.copy_host_to_device_tensor(ttnn.full([1], 3, ttnn.uint32), ids)
+    ttnn.execute_trace(mesh, trace)
+    assert value_of(rows) == 3
+
+
+@needs_gpu
+def test_a_capture_refuses_a_fused_operand_that_is_not_on_its_gpu():
+    with ttnn.create_mesh_device((1, 2), backend="cuda") as mesh:
+        x = filled(mesh, 1)
+        with capture(mesh), pytest.raises(ttnn.ArgumentError, match="copy norm_weight from cpu"):
+            ttnn.all_reduce_fused(x, ttnn.AllReduceFusionOp.RMS_NORM, norm_weight=torch.ones(2))
 
 
 def test_what_a_trace_cannot_hold_is_refused_and_the_capture_goes_on(mesh):
@@ -265,6 +357,12 @@ def test_a_shape_may_not_depend_on_the_data():
 
 @needs_gpu
 def test_a_capture_that_cuda_rejects_leaves_the_gpu_usable():
+    # In a process of its own, since a GPU left unusable would fail every later test.
+    code = "import test_traces; test_traces.use_the_gpu_after_a_rejected_capture()"
+    subprocess.run([sys.executable, "-c", code], cwd=Path(__file__).parent, check=True, timeout=300)
+
+
+def use_the_gpu_after_a_rejected_capture():
     with ttnn.create_mesh_device((1, 8), backend="cuda") as mesh:
         x = filled(mesh, 1)
         trace = ttnn.begin_trace_capture(mesh)

@@ -15,10 +15,10 @@ from ttnn_ccl._replay.trace import (
     Trace,
     captures,
     end_capture,
-    is_within,
     own_captures,
     refuse_in_capture,
     release,
+    share_devices,
     traces,
 )
 
@@ -33,7 +33,7 @@ def begin_trace_capture(mesh_device: MeshDevice, *, cq_id: int | None = None) ->
     op = "begin_trace_capture"
     mesh = check_mesh(op, mesh_device)
     for other in own_captures():
-        if is_within(mesh, other.mesh) or is_within(other.mesh, mesh):
+        if share_devices(mesh, other.mesh):
             raise ArgumentError(
                 f"{op}: trace {other.id} is already being captured on these devices; "
                 "end or release it first"
@@ -73,8 +73,12 @@ def execute_trace(
     for mesh in trace.meshes:
         mesh._check_open(op)
         refuse_in_capture(op, mesh, "run another trace")
-    trace.forget_replicas()
-    trace.replay()
+    try:
+        trace.replay()
+    except BaseException:
+        trace.mark_outputs(is_complete=False)
+        raise
+    trace.mark_outputs(is_complete=True)
     if blocking and mesh_device.backend == "cuda":
         for gpu in set(mesh_device._places):
             torch.cuda.current_stream(gpu).synchronize()

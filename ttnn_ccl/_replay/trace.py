@@ -41,6 +41,9 @@ class Trace(ABC):
         self.is_in_op = False
         self.failure: str | None = None  # Why it cannot be completed.
         self._written: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self._made: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        # The tensors that a replay writes, each with the mesh shape and axes of its replicas.
+        self._outputs: list[tuple[weakref.ref[Tensor], tuple[int, ...] | None, int]] = []
 
     @abstractmethod
     def add(
@@ -59,10 +62,25 @@ class Trace(ABC):
     def release(self) -> None:
         """Lets go of what the trace holds, after `end`."""
 
-    def forget_replicas(self) -> None:
-        """What ops know of the tensors that they write is out of step with a trace's writes."""
-        for tensor in self._written.values():
+    def note_write(self, tensor: Tensor) -> None:
+        self._written[id(tensor)] = tensor
+        if tensor._base is not None:  # It may outlive its view.
+            self.note_write(tensor._base)
+
+    def put_replicas_aside(self) -> None:
+        """What the captured ops know of their outputs holds only after a replay."""
+        results = [tensor for tensor in self._made.values() if tensor._base is None]
+        outputs = [*results, *self._written.values()]
+        self._outputs = [(weakref.ref(t), t._mesh_shape, t._replicated) for t in outputs]
+        for tensor in outputs:
             tensor._mark_written(0)
+
+    def mark_outputs(self, *, is_complete: bool) -> None:
+        """Records a replay's writes. If it stopped midway, no replica can be trusted."""
+        for reference, shape, replicated in self._outputs:
+            if (tensor := reference()) is not None and tensor._mesh is not None:
+                holds = is_complete and tensor._mesh.shape == shape
+                tensor._mark_written(replicated if holds else 0)
 
 
 def is_within(mesh: MeshDevice | None, outer: MeshDevice) -> bool:
@@ -71,14 +89,62 @@ def is_within(mesh: MeshDevice | None, outer: MeshDevice) -> bool:
     return mesh is outer
 
 
+def share_devices(one: MeshDevice, other: MeshDevice) -> bool:
+    return one._root() is other._root() and not set(one._ids).isdisjoint(other._ids)
+
+
 def own_captures() -> list[Trace]:
     """The traces that this thread is capturing."""
     return [trace for trace in tuple(captures) if trace.thread == threading.get_ident()]
 
 
-def capture_of(mesh: MeshDevice | None) -> Trace | None:
-    """The trace that this thread's ops on `mesh` go to."""
+def _enclosing(mesh: MeshDevice | None) -> Trace | None:
     return next((trace for trace in own_captures() if is_within(mesh, trace.mesh)), None)
+
+
+def capture_of(mesh: MeshDevice | None) -> Trace | None:
+    """The trace that this thread's ops on `mesh` go to. Raises if one would miss them."""
+    if mesh is None:
+        return None
+    if enclosing := _enclosing(mesh):
+        return enclosing
+    for trace in own_captures():
+        if share_devices(mesh, trace.mesh):
+            raise _straddling(trace, mesh._ids)
+    return None
+
+
+def check_one_capture(meshes: Sequence[MeshDevice | None]) -> None:
+    """Raises if one op on all of `meshes` would be partly in a trace."""
+    found = {capture_of(mesh) for mesh in meshes}
+    if len(found) > 1:
+        first = min((trace for trace in found if trace), key=lambda trace: trace.id)
+        raise _straddling(first, [each for mesh in meshes if mesh for each in mesh._ids])
+
+
+def _straddling(trace: Trace, ids: Sequence[int]) -> ArgumentError:
+    return ArgumentError(
+        f"trace {trace.id} is being captured on devices {list(trace.mesh._ids)}, and cannot hold "
+        f"a call that uses devices {list(ids)} through another mesh; "
+        "call begin_trace_capture once, on a mesh that holds them all"
+    )
+
+
+def note_result(tensor: Tensor) -> None:
+    """Tells a capture of a new tensor, which its replays will write."""
+    if trace := _enclosing(tensor._mesh):
+        trace._made[id(tensor)] = tensor
+
+
+def is_trace_input(tensor: Tensor) -> bool:
+    """Whether a capture sees `tensor`, which may hold anything by the time of a replay."""
+    trace = _enclosing(tensor._mesh)
+    return trace is not None and id(tensor) not in trace._made and id(tensor) not in trace._written
+
+
+def is_recording() -> bool:
+    """Whether this thread is in an op that is being captured, whose inputs are placeholders."""
+    return any(trace.is_in_op for trace in own_captures())
 
 
 def recorded(
@@ -91,10 +157,9 @@ def recorded(
 
     def record(*arguments: Any) -> _Result:
         trace.meshes.add(mesh)
-        trace._written.update({id(tensor): tensor for tensor in writes})
         trace.is_in_op = True
         try:
-            return trace.add(work, arguments, writes)
+            result = trace.add(work, arguments, writes)
         except ArgumentError:
             raise  # It was refused before anything was written.
         except BaseException as error:
@@ -102,6 +167,9 @@ def recorded(
             raise
         finally:
             trace.is_in_op = False
+        for tensor in writes:
+            trace.note_write(tensor)
+        return result
 
     return record
 
@@ -118,7 +186,7 @@ def refuse_in_capture(op: str, mesh: MeshDevice | None, action: str) -> None:
 def end_capture(trace: Trace) -> None:
     captures.remove(trace)
     trace.end()
-    trace.forget_replicas()
+    trace.put_replicas_aside()
 
 
 def release(trace: Trace) -> None:

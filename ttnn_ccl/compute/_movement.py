@@ -13,6 +13,7 @@ from ttnn_ccl._dtypes import DType, block_float, to_torch_dtype
 from ttnn_ccl._enums import Layout, code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice
+from ttnn_ccl._replay.trace import captures, is_recording
 from ttnn_ccl._shapes import MeshShape, Shape
 from ttnn_ccl._tensor import Tensor, check_tensor, make_tensor
 from ttnn_ccl.compute._dispatch import Kernel, aligned, axis_of, dispatch
@@ -216,8 +217,9 @@ def _look_up(ids: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
         raise ValueError("the table must be [rows, width], or that with leading dims of 1")
     ids, table = ids.long(), table.flatten(1, -2)
     rows = table.shape[1]
-    # A bad index would cost a GPU its context. A graph's capture cannot wait for the check.
-    if ids.is_cuda and torch.cuda.is_current_stream_capturing():
+    # A bad index would cost a GPU its context. A graph's capture cannot wait for the check,
+    # and in any capture the ids may be placeholders.
+    if (captures and is_recording()) or (ids.is_cuda and torch.cuda.is_current_stream_capturing()):
         ids = ids.clamp(0, rows - 1)
     elif len(wrong := ids[(ids < 0) | (ids >= rows)]):
         raise ValueError(f"id {int(wrong[0])} is out of range; the table has {rows} rows")
