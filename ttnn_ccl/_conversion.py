@@ -12,6 +12,7 @@ from ttnn_ccl._dtypes import DType, block_float, numpy_to_torch, to_torch_dtype
 from ttnn_ccl._enums import Layout, code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mappers import MeshToTensor, TensorToMesh
+from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._replay.trace import captures, check_one_capture, recorded, refuse_in_capture
 from ttnn_ccl._storage import store
@@ -37,6 +38,7 @@ def _from_shards(
     memory_config: object,
 ) -> Tensor:
     refuse_in_capture(op, mesh, "copy from the host")
+    check_memory_config(op, memory_config)
     block = block_float(dtype)
     if block and layout is Layout.ROW_MAJOR:
         raise ArgumentError(f"{op}: the layout is ROW_MAJOR; {block.value} needs TILE_LAYOUT")
@@ -151,6 +153,7 @@ def to_device(tensor: Tensor, device: MeshDevice, memory_config: object = None) 
     """Copies a tensor to a mesh, a shard to each device. A single shard is replicated."""
     op = "to_device"
     check_tensor(op, tensor)._live(op)
+    check_memory_config(op, memory_config)
     if memory_config is None:
         memory_config = tensor._memory_config
     if tensor._mesh is check_mesh(op, device) and memory_config == tensor._memory_config:

@@ -11,6 +11,7 @@ from ttnn_ccl._conversion import _from_shards
 from ttnn_ccl._dtypes import DataType, DType, block_float, to_torch_dtype
 from ttnn_ccl._enums import Layout, code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._shapes import Shape
 from ttnn_ccl._storage import allocate
@@ -101,6 +102,7 @@ def empty(
 ) -> Tensor:
     """Memory that is not initialised, for an op's output. A trace's capture may ask for it."""
     op = "empty"
+    check_memory_config(op, memory_config)
     block = block_float(dtype)
     if block and layout is Layout.ROW_MAJOR:
         raise ArgumentError(f"{op}: the layout is ROW_MAJOR; {block.value} needs TILE_LAYOUT")

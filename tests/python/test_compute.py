@@ -156,11 +156,76 @@ def test_result_has_the_first_floats_dtype_unless_one_is_given(mesh):
     assert fetch(product)[0].item() == 257
 
 
+@pytest.mark.parametrize("dtype", [torch.int32, torch.uint32, torch.float32], ids=str)
+@pytest.mark.parametrize(
+    ("op", "expected"),
+    [
+        (ttnn.sum, 400),
+        (lambda x, dtype: ttnn.add(x, x, dtype=dtype), [400] * 2),
+        (lambda x, dtype: ttnn.multiply(x, 300, dtype=dtype), [60000] * 2),
+    ],
+)
+def test_integers_are_widened_before_they_overflow(mesh, op, expected, dtype):
+    result = fetch(op(ttnn.full([2], 200, ttnn.uint8, device=mesh), dtype=dtype))[0]
+    assert (result.dtype, result.tolist()) == (dtype, expected)
+
+
+def test_narrow_floats_are_widened_for_an_integer_result(mesh):
+    x = ttnn.full([2], 60000, ttnn.float16, device=mesh)
+    assert fetch(ttnn.sum(x, dtype=ttnn.int32))[0].item() == 120000
+
+
+@pytest.mark.parametrize("dtype", [torch.uint16, torch.uint32], ids=str)
+def test_unsigned_arithmetic_wraps_around(mesh, dtype):
+    top = torch.iinfo(dtype).max
+    x = ttnn.from_torch(torch.tensor([1, top]), dtype, device=mesh)
+    for result, expected in (
+        (x + 1, [2, 0]),
+        (x + x, [2, top - 1]),
+        (x - 2, [top, top - 2]),
+        (x * x, [1, 1]),
+        (x + ones(mesh, 2, dtype=torch.uint8), [2, 0]),
+        (ttnn.relu(x), [1, top]),
+        (ttnn.sum(x), 0),
+        (ttnn.max(x), top),
+        (ttnn.min(x), 1),
+        (ttnn.pad(x, [(1, 0)], 7), [7, 1, top]),
+        (ttnn.argmax(x, dtype=dtype), 1),
+        (ttnn.embedding(ones(mesh, 1, dtype=dtype), x[:, None]), [[top]]),
+    ):
+        assert (fetch(result)[0].dtype, fetch(result)[0].tolist()) == (dtype, expected)
+    assert fetch(x + ones(mesh, 2, dtype=torch.int64))[0].tolist() == [2, top + 1]
+    assert fetch(x / 2)[0][0] == fetch(x * ones(mesh, 2))[0][0] / 2 == 0.5
+
+
+@pytest.mark.parametrize("wrong", [ttnn.bfloat16, torch.float16, ttnn.TILE_LAYOUT, 0], ids=str)
+@pytest.mark.parametrize(
+    "call",
+    [
+        ttnn.clone,
+        ttnn.to_memory_config,
+        ttnn.interleaved_to_sharded,
+        ttnn.sharded_to_interleaved,
+        lambda x, wrong: ttnn.to_layout(x, ttnn.TILE_LAYOUT, None, wrong),
+        lambda x, wrong: ttnn.to_device(x, x.device(), wrong),
+        lambda x, wrong: x.cpu().to(x.device(), wrong),
+        lambda x, wrong: x.cpu().to(ttnn.TILE_LAYOUT, wrong),
+        lambda x, wrong: ttnn.zeros([2], None, None, x.device(), wrong),
+        lambda x, wrong: ttnn.empty([2], None, None, x.device(), wrong),
+        lambda x, wrong: ttnn.from_torch(torch.ones(2), memory_config=wrong),
+    ],
+)
+def test_only_a_memory_config_passes_for_one(mesh, call, wrong):
+    with pytest.raises(ttnn.ArgumentTypeError, match=r"memory_config is .*; use a MemoryConfig"):
+        call(ones(mesh, 2), wrong)
+
+
 def test_descriptions_of_the_chip_are_carried_or_ignored(mesh):
-    x = ttnn.from_torch(torch.ones(2), device=mesh, layout=ttnn.TILE_LAYOUT, memory_config="dram")
+    l1, dram = ttnn.L1_MEMORY_CONFIG, ttnn.DRAM_MEMORY_CONFIG
+    x = ttnn.from_torch(torch.ones(2), device=mesh, layout=ttnn.TILE_LAYOUT, memory_config=l1)
     result = ttnn.silu(x, program_config=1, compute_kernel_config=2, core_grid=3)
-    assert (result.layout, result.memory_config()) == (ttnn.TILE_LAYOUT, "dram")
-    assert ttnn.silu(x, memory_config="l1").memory_config() == "l1"
+    assert (result.layout, result.memory_config()) == (ttnn.TILE_LAYOUT, l1)
+    assert ttnn.silu(x, memory_config=dram).memory_config() == dram
     with pytest.raises(TypeError, match="unexpected keyword argument 'output_tile'"):
         ttnn.matmul(x, x, output_tile=(16, 32))
 

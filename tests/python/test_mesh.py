@@ -124,9 +124,9 @@ def test_conversion_copies_and_keeps_the_dtype(mesh):
 def test_host_tensors_move_to_a_mesh_and_back(mesh):
     full = torch.randn(8, 2)
     host = ttnn.from_torch(full, mesh_mapper=ttnn.ShardTensorToMesh(mesh, 0))
-    tensor = ttnn.to_device(host, mesh, memory_config="carried")
+    tensor = ttnn.to_device(host, mesh, memory_config=ttnn.L1_MEMORY_CONFIG)
     assert (host.device(), tensor.device()) == (None, mesh)
-    assert ttnn.all_reduce(tensor).memory_config() == "carried"
+    assert ttnn.all_reduce(tensor).memory_config() == ttnn.L1_MEMORY_CONFIG
     assert_same_bits(shards_of(ttnn.from_device(tensor)), full.split(1))
     assert_same_bits(shards_of(ttnn.to_device(ttnn.from_torch(full), mesh)), [full] * 8)
 

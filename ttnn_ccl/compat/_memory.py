@@ -8,6 +8,7 @@ from enum import Enum
 from ttnn_ccl._dtypes import DType
 from ttnn_ccl._enums import code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._memory_config import BaseMemoryConfig
 from ttnn_ccl._shapes import Shape
 from ttnn_ccl._tensor import Tensor
 from ttnn_ccl.compat._cores import CoreRangeSet, Cores, as_range_set
@@ -68,7 +69,7 @@ class ShardSpec:
 
 
 @dataclass(frozen=True)
-class MemoryConfig:
+class MemoryConfig(BaseMemoryConfig):
     memory_layout: TensorMemoryLayout = TensorMemoryLayout.INTERLEAVED
     buffer_type: BufferType = BufferType.DRAM
     shard_spec: ShardSpec | None = None
@@ -168,4 +169,5 @@ def sharded_to_interleaved(
     output_dtype: DType | None = None,
 ) -> Tensor:
     """A copy that carries `memory_config`, by default DRAM_MEMORY_CONFIG."""
-    return to_memory_config(input_tensor, memory_config or DRAM_MEMORY_CONFIG, output_dtype)
+    config = DRAM_MEMORY_CONFIG if memory_config is None else memory_config
+    return to_memory_config(input_tensor, config, output_dtype)

@@ -39,7 +39,8 @@ def to_layout(
 ) -> Tensor:
     """A copy in `layout`.
 
-    Block floats exist only as tiles, so in rows they become bfloat16, which holds them exactly.
+    Block floats exist only as tiles. In rows they become bfloat16 on a device and float32 on the
+    host, as in ttnn. Both hold them exactly.
     """
     op = "to_layout"
     code_of(op, "layout", layout, Layout)
@@ -47,7 +48,7 @@ def to_layout(
         if block := block_float(dtype):
             raise ArgumentError(f"{op}: the layout is ROW_MAJOR; {block.value} needs TILE_LAYOUT")
         if dtype is None and block_float(check_tensor(op, tensor).dtype):
-            dtype = DataType.BFLOAT16
+            dtype = DataType.FLOAT32 if tensor._mesh is None else DataType.BFLOAT16
     result = copy_of(op, lambda x: x, tensor, dtype, memory_config, tuning)
     result._layout = layout
     return result
@@ -69,6 +70,21 @@ def copy(input_a: Tensor, input_b: Tensor) -> Tensor:
     map_shards(_write, input_b, staged, batched=True)
     input_b._mark_written(replicated)
     return input_b
+
+
+def deliver(
+    op: str, result: Tensor, target: Tensor, dtype: DType | None, memory_config: object
+) -> Tensor:
+    """Writes the `result` of an op that was given `dtype` and `memory_config` into `target`."""
+    if dtype is not None and result.dtype != target.dtype:
+        raise ArgumentError(
+            f"{op}: dtype is {result.dtype}, but the result is written into a tensor of "
+            f"{target.dtype}; leave dtype out, or do not write in place"
+        )
+    copy(result, target)
+    if memory_config is not None:
+        target._memory_config = memory_config
+    return target
 
 
 def _write(target: torch.Tensor, source: torch.Tensor) -> None:

@@ -13,6 +13,7 @@ import torch
 from ttnn_ccl._block_floats import quantize
 from ttnn_ccl._dtypes import DataType, DType, block_float, to_torch_dtype
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, Error, OutOfMemoryError
+from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._replay.trace import captures, recorded
 from ttnn_ccl._shapes import check_dim
@@ -22,6 +23,8 @@ Kernel: TypeAlias = Callable[..., torch.Tensor]
 
 # These tune Tenstorrent hardware, and change no value.
 _TUNING_KEYWORDS = frozenset({"compute_kernel_config", "core_grid", "program_config"})
+# torch stores these, but has little arithmetic for them.
+STORAGE_ONLY = (torch.uint16, torch.uint32)
 
 
 def unpack(op: str, tensors: Sequence[Tensor]) -> tuple[MeshDevice, list[Shards]]:
@@ -51,6 +54,8 @@ def dispatch(
     """`kernel` of `tensors`. One that only moves values passes `rounds=False`."""
     if tuning and (unknown := tuning.keys() - _TUNING_KEYWORDS):
         raise ArgumentTypeError(f"{op}() got an unexpected keyword argument {min(unknown)!r}")
+    if memory_config is not None:
+        check_memory_config(op, memory_config)
     mesh, inputs = unpack(op, tensors)
     block = block_float(tensors[0]._dtype if dtype is None else dtype)
     dtype = block or dtype
@@ -89,7 +94,11 @@ def _call(
     op: str, kernel: Kernel, inputs: list[torch.Tensor], dtype: torch.dtype | None, rounds: bool
 ) -> torch.Tensor:
     try:
-        if rounds and (dtype is not None or len({x.dtype for x in inputs}) > 1):
+        if rounds and (
+            dtype is not None
+            or inputs[0].dtype in STORAGE_ONLY
+            or len({x.dtype for x in inputs}) > 1
+        ):
             result = _call_widened(kernel, inputs, dtype)
         else:
             result = kernel(*inputs)
@@ -106,12 +115,29 @@ def _call_widened(
     """Computes in a type that holds every float involved, and by default returns the first's."""
     floats = [x.dtype for x in inputs if x.is_floating_point()]
     if not floats:
-        return kernel(*inputs)
-    kinds = {*floats, dtype} if dtype is not None and dtype.is_floating_point else {*floats}
+        return _call_on_integers(kernel, inputs, dtype)
+    kinds = {*floats, dtype or floats[0]}
     if len(kinds) > 1:
         wide = torch.float64 if torch.float64 in kinds else torch.float32
         inputs = [x.to(wide) if x.is_floating_point() else x for x in inputs]
     return kernel(*inputs).to(dtype or floats[0])
+
+
+def _call_on_integers(
+    kernel: Kernel, inputs: list[torch.Tensor], dtype: torch.dtype | None
+) -> torch.Tensor:
+    """Computes in 64 bits where the inputs' own type would overflow early, or torch cannot."""
+    kinds = [x.dtype for x in inputs]
+    if dtype is not None and dtype.is_floating_point:
+        wide = torch.float64
+    elif any(kind in STORAGE_ONLY or dtype not in (None, kind) for kind in kinds):
+        wide = torch.int64
+    else:
+        return kernel(*inputs)
+    result = kernel(*[x if x.is_complex() else x.to(wide) for x in inputs])
+    if dtype is None and result.dtype is torch.int64:
+        return result.to(max(kinds, key=lambda kind: kind.itemsize))
+    return result
 
 
 def _translated(op: str, inputs: list[torch.Tensor], error: Exception) -> Error:

@@ -10,7 +10,7 @@ from ttnn_ccl._dtypes import DataType, DType
 from ttnn_ccl._enums import TILE_SIZE
 from ttnn_ccl._errors import ArgumentError
 from ttnn_ccl._tensor import Tensor
-from ttnn_ccl.compute._copies import copy
+from ttnn_ccl.compute._copies import deliver
 from ttnn_ccl.compute._dispatch import aligned, dispatch, unpack
 
 
@@ -61,7 +61,7 @@ def _norm(
     tensors = [*inputs, *[each for each in (weight, bias) if each is not None]]
     result = dispatch(op, kernel, tensors, dtype, memory_config, tuning)
     if tuning and getattr(tuning.get("program_config"), "inplace", False):
-        return copy(result, inputs[0])
+        return deliver(op, result, inputs[0], dtype, memory_config)
     return result
 
 

@@ -6,9 +6,9 @@ from typing import Any, Protocol
 import torch
 
 from ttnn_ccl._dtypes import DType
-from ttnn_ccl._tensor import Tensor
-from ttnn_ccl.compute._copies import copy
-from ttnn_ccl.compute._dispatch import Kernel, aligned, axis_of, dispatch
+from ttnn_ccl._tensor import Tensor, check_tensor
+from ttnn_ccl.compute._copies import deliver
+from ttnn_ccl.compute._dispatch import STORAGE_ONLY, Kernel, aligned, axis_of, dispatch
 
 
 class _Reduction(Protocol):
@@ -57,11 +57,24 @@ min = _reduction("min", torch.amin)
 
 
 def fast_reduce_nc(
-    input_tensor: Tensor, dims: Sequence[int], *, output: Tensor | None = None, **options: Any
+    input_tensor: Tensor,
+    dims: Sequence[int],
+    *,
+    output: Tensor | None = None,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
 ) -> Tensor:
     """The sum of each shard along `dims`, which stay with size 1. `output` is written if given."""
-    total = sum(input_tensor, dims, keepdim=True, **options)
-    return total if output is None else copy(total, output)
+    op = "fast_reduce_nc"
+    if output is not None and dtype is None:
+        dtype = check_tensor(op, output).dtype
+    total = sum(input_tensor, dims, True, dtype=dtype, memory_config=memory_config, **tuning)
+    return (
+        total
+        if output is None
+        else deliver(op, total, check_tensor(op, output), dtype, memory_config)
+    )
 
 
 def softmax(
@@ -94,6 +107,7 @@ def argmax(
     """The first index of the maximum along `dim`, or in the flattened shard; by default uint32."""
 
     def kernel(x: torch.Tensor) -> torch.Tensor:
+        x = x.long() if x.dtype in STORAGE_ONLY else x
         if dim is not None:
             return x.argmax(axis_of("argmax", dim, x), keepdim)
         return aligned(aligned(x, 2).flatten(1).argmax(1), x.ndim if keepdim else 1)

@@ -119,6 +119,28 @@ def test_a_norm_config_may_ask_for_in_place(mesh):
     assert_holds(x, [torch.rms_norm(shard, [4], eps=1e-12) for shard in SHARDS], 1e-5)
 
 
+@pytest.mark.parametrize("norm", [ttnn.rms_norm, ttnn.layer_norm])
+def test_a_norm_in_place_takes_a_memory_config_but_no_other_dtype(mesh, norm):
+    x = place(mesh, SHARDS)
+    config = ttnn.LayerNormShardedMultiCoreProgramConfig(block_h=1, inplace=True)
+    with pytest.raises(ttnn.ArgumentError, match="BFLOAT16, but the result is written into"):
+        norm(x, program_config=config, dtype=ttnn.bfloat16)
+    assert_holds(x, SHARDS)
+    norm(x, program_config=config, dtype=torch.float32, memory_config=ttnn.L1_MEMORY_CONFIG)
+    assert x.memory_config() == ttnn.L1_MEMORY_CONFIG
+
+
+def test_fast_reduce_nc_sums_in_the_dtype_of_its_output(mesh):
+    x, output = (
+        ttnn.full([2], 200, ttnn.uint8, device=mesh),
+        ttnn.zeros([1], ttnn.int32, device=mesh),
+    )
+    with pytest.raises(ttnn.ArgumentError, match="written into"):
+        ttnn.experimental.fast_reduce_nc(x, [0], output=output, dtype=ttnn.uint8)
+    ttnn.experimental.fast_reduce_nc(x, [0], output=output)
+    assert_holds(output, [torch.tensor([400], dtype=torch.int32)] * 8)
+
+
 def test_fabric_and_sub_devices_change_nothing(backend):
     ttnn.set_fabric_config(ttnn.FabricConfig.FABRIC_1D_RING)
     chip = {"l1_small_size": 1024, "trace_region_size": 0, "num_command_queues": 2}
