@@ -68,6 +68,7 @@ from ttnn_ccl._replay.api import (
 )
 from ttnn_ccl._shapes import MeshCoordinate, MeshShape, Shape
 from ttnn_ccl._tensor import Tensor
+from ttnn_ccl.compat import _missing
 from ttnn_ccl.compat._cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet
 from ttnn_ccl.compat._distribute import as_tensor, distribute, from_torch, to_torch
 from ttnn_ccl.compat._fabric import (

@@ -1,4 +1,7 @@
-"""Between torch tensors, host tensors and mesh tensors."""
+"""Between torch tensors, host tensors and mesh tensors.
+
+`cq_id`, `sub_device_ids` and `blocking` schedule a Tenstorrent chip's transfers. Ours always wait.
+"""
 
 import itertools
 from collections.abc import Callable, Sequence
@@ -54,6 +57,8 @@ def from_torch(
     device: MeshDevice | None = None,
     memory_config: object = None,
     mesh_mapper: TensorToMesh | None = None,
+    cq_id: int | None = None,
+    sub_device_ids: Sequence[object] = (),
 ) -> Tensor:
     """Copies a torch tensor or a NumPy array to a mesh, or without `device` to the host.
 
@@ -102,7 +107,12 @@ def from_callback(
 
 
 def to_torch(
-    tensor: Tensor, dtype: DType | None = None, *, mesh_composer: MeshToTensor | None = None
+    tensor: Tensor,
+    dtype: DType | None = None,
+    *,
+    mesh_composer: MeshToTensor | None = None,
+    cq_id: int | None = None,
+    sub_device_ids: Sequence[object] = (),
 ) -> torch.Tensor:
     """Copies a tensor to a torch tensor on the CPU. Several shards need a composer to join them."""
     op = "to_torch"
@@ -149,7 +159,14 @@ def _moved(op: str, tensor: Tensor, mesh: MeshDevice | None, memory_config: obje
     return moved
 
 
-def to_device(tensor: Tensor, device: MeshDevice, memory_config: object = None) -> Tensor:
+def to_device(
+    tensor: Tensor,
+    device: MeshDevice,
+    memory_config: object = None,
+    *,
+    cq_id: int | None = None,
+    sub_device_ids: Sequence[object] = (),
+) -> Tensor:
     """Copies a tensor to a mesh, a shard to each device. A single shard is replicated."""
     op = "to_device"
     check_tensor(op, tensor)._live(op)
@@ -161,17 +178,26 @@ def to_device(tensor: Tensor, device: MeshDevice, memory_config: object = None) 
     return _moved(op, tensor, device, memory_config)
 
 
-def from_device(tensor: Tensor) -> Tensor:
+def from_device(
+    tensor: Tensor,
+    blocking: bool = True,
+    *,
+    cq_id: int | None = None,
+    sub_device_ids: Sequence[object] = (),
+) -> Tensor:
     """Copies a tensor to the host, where it outlives its mesh."""
     return _moved("from_device", check_tensor("from_device", tensor), None, None)
 
 
 def copy_host_to_device_tensor(
-    host_tensor: Tensor, device_tensor: Tensor, cq_id: int | None = None
+    host_tensor: Tensor,
+    device_tensor: Tensor,
+    cq_id: int | None = None,
+    sub_device_ids: Sequence[object] = (),
 ) -> None:
     """Overwrites `device_tensor` in its own memory, which is how a trace gets new inputs.
 
-    `host_tensor` has its dtype, and a shard for each device or one for all. `cq_id` has no effect.
+    `host_tensor` has its dtype, and a shard for each device or one for all.
     """
     op = "copy_host_to_device_tensor"
     sources = check_tensor(op, host_tensor)._shards(op)

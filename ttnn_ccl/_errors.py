@@ -2,7 +2,7 @@
 
 
 class Error(RuntimeError):
-    """The base of everything that ttnn_ccl raises."""
+    """The base of ttnn_ccl's own exceptions."""
 
 
 class ArgumentError(Error, ValueError):
@@ -19,3 +19,11 @@ class OutOfMemoryError(Error):
 
 class CommunicationError(Error):
     """A device gave up on a peer. The outputs of that call are undefined."""
+
+
+def missing_name(owner: str, name: str) -> AttributeError:
+    """The error for a name that ttnn may have and we lack."""
+    return AttributeError(
+        f"{owner} has no attribute {name!r}; docs/compatibility.md lists the part "
+        "of ttnn that ttnn_ccl has, and how to add an op of your own"
+    )

@@ -11,8 +11,11 @@ from ttnn_ccl import _collectives, _movement
 from ttnn_ccl._collectives import check_tuning
 from ttnn_ccl._enums import ReduceType
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._tensor import Tensor, check_tensor, mesh_of
-from ttnn_ccl.compat._overloads import overloaded
+from ttnn_ccl.compat._cores import CoreCoord
+from ttnn_ccl.compat._fabric import GlobalSemaphore
+from ttnn_ccl.compat._overloads import aliased, overloaded
 from ttnn_ccl.compute._matmul import linear
 
 _COLLECTIVE_KEYWORDS = ("cluster_axis", "memory_config", "mesh_device", "num_links", "topology")
@@ -26,15 +29,14 @@ _MATMUL_KEYWORDS = (
     "transpose_a",
     "transpose_b",
 )
-_UNNEEDED_KEYWORDS = (
+_SEMAPHORE_KEYWORDS = (
     "ag_global_semaphores",
     "barrier_semaphore",
     "barrier_semaphores",
     "multi_device_global_semaphore",
     "rs_global_semaphores",
-    "use_broadcast",
-    "use_optimal_ccl_for_llama",
 )
+_UNNEEDED_KEYWORDS = ("use_broadcast", "use_optimal_ccl_for_llama")
 
 
 def _take(keywords: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
@@ -42,9 +44,33 @@ def _take(keywords: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
     return {name: keywords.pop(name) for name in names if name in keywords}
 
 
+def _misplaced(op: str, name: str, value: object, kind: str) -> ArgumentTypeError:
+    """An argument that is not needed must still be checked, or it would swallow a misplaced one."""
+    return ArgumentTypeError(
+        f"{op}: {name} is {value!r}; use {kind}, and pass any other argument by keyword"
+    )
+
+
+def _holds_semaphores(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return all(map(_holds_semaphores, value))
+    return isinstance(value, GlobalSemaphore | None)
+
+
+def _check_offset(op: str, name: str, offset: object) -> None:
+    match offset:
+        case None | CoreCoord() | [int(), int()]:
+            return
+    raise _misplaced(op, name, offset, "a CoreCoord or an (x, y)")
+
+
 def _plain(op: str, keywords: dict[str, Any]) -> dict[str, Any]:
     """Those of `keywords` that a plain collective acts on. The rest must be known."""
     options = _take(keywords, _COLLECTIVE_KEYWORDS)
+    check_memory_config(op, options.get("memory_config"))
+    for name, value in _take(keywords, _SEMAPHORE_KEYWORDS).items():
+        if not _holds_semaphores(value):
+            raise _misplaced(op, name, value, "semaphores from create_global_semaphore")
     _take(keywords, _UNNEEDED_KEYWORDS)
     check_tuning(op, keywords)
     return options
@@ -150,6 +176,7 @@ def all_to_all_async_generic(
     )
 
 
+@aliased(weight="weight_tensor")
 @overloaded(
     "weight_tensor persistent_output_buffer dim multi_device_global_semaphore "
     "all_gather_core_grid_offset",
@@ -167,16 +194,21 @@ def all_gather_matmul_async(
     **keywords: Any,
 ) -> list[Tensor]:
     """`all_gather`, then `linear`. Returns [gathered, product]."""
+    op = "all_gather_matmul_async"
+    _check_offset(op, "all_gather_core_grid_offset", all_gather_core_grid_offset)
     matmul_options = _take(keywords, _MATMUL_KEYWORDS)
     keywords.setdefault("memory_config", memory_config_ag)
-    options = _plain("all_gather_matmul_async", keywords)
-    gathered = _collectives.all_gather(
-        input_tensor, dim, output_tensor=persistent_output_buffer, **options
-    )
+    options = _plain(op, keywords)
+    gathered = _collectives.all_gather(input_tensor, dim, **options)
     product = linear(gathered, weight_tensor, memory_config=memory_config_mm, **matmul_options)
+    if persistent_output_buffer is not None:  # Last, so that a refused call has written nothing.
+        gathered = _collectives.all_gather(
+            input_tensor, dim, output_tensor=persistent_output_buffer, **options
+        )
     return [gathered, product]
 
 
+@aliased(weight="weight_tensor")
 def matmul_reduce_scatter_async(
     input_tensor: Tensor,
     weight_tensor: Tensor,
@@ -195,9 +227,16 @@ def matmul_reduce_scatter_async(
 
     Every device adds its `bias` to its own product, before the sum.
     """
+    op = "matmul_reduce_scatter_async"
+    _check_offset(op, "reduce_scatter_core_grid_offset", reduce_scatter_core_grid_offset)
+    if not isinstance(persistent_intermediate_buffer, Tensor | None):
+        raise _misplaced(
+            op, "persistent_intermediate_buffer", persistent_intermediate_buffer, "a tensor"
+        )
+    keywords["multi_device_global_semaphore"] = multi_device_global_semaphore
     matmul_options = _take(keywords, _MATMUL_KEYWORDS)
     keywords.setdefault("memory_config", memory_config_rs)
-    options = _plain("matmul_reduce_scatter_async", keywords)
+    options = _plain(op, keywords)
     product = linear(input_tensor, weight_tensor, memory_config=memory_config_mm, **matmul_options)
     scattered = _collectives.reduce_scatter(
         product, dim, output_tensor=persistent_output_buffer, **options

@@ -3,6 +3,8 @@
 from collections.abc import Callable
 from typing import NoReturn, TypeVar
 
+from ttnn_ccl._errors import missing_name
+
 _Function = TypeVar("_Function", bound=Callable[..., object])
 
 
@@ -21,9 +23,20 @@ def explain_missing(module: str) -> Callable[[str], NoReturn]:
     """A module's `__getattr__`, which tells where to look up a name that ttnn has and we lack."""
 
     def missing(name: str) -> NoReturn:
-        raise AttributeError(
-            f"module {module!r} has no attribute {name!r}; docs/compatibility.md lists the part "
-            "of ttnn that ttnn_ccl has, and how to add an op of your own"
-        )
+        raise missing_name(f"module {module!r}", name)
 
     return missing
+
+
+class _Missing:
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, instance: object, owner: type) -> NoReturn:
+        raise missing_name(owner.__name__, self._name)
+
+
+def explain_missing_attributes(owner: type, names: str) -> None:
+    """Does so for `names` of a class, whose every attribute a `__getattr__` would slow down."""
+    for name in names.split():
+        setattr(owner, name, _Missing(name))

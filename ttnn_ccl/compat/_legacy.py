@@ -9,7 +9,7 @@ import torch
 from ttnn_ccl._conversion import from_device, from_torch, to_device
 from ttnn_ccl._dtypes import DType
 from ttnn_ccl._enums import Layout
-from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mappers import MeshToTensor
 from ttnn_ccl._mesh import (
     MeshDevice,
@@ -18,9 +18,10 @@ from ttnn_ccl._mesh import (
     open_mesh_device,
     synchronize_device,
 )
-from ttnn_ccl._shapes import Shape
+from ttnn_ccl._shapes import MeshShape, Shape
 from ttnn_ccl._tensor import Tensor
 from ttnn_ccl.compat._hooks import method_of
+from ttnn_ccl.compat._overloads import aliased
 from ttnn_ccl.compute._copies import to_layout
 
 
@@ -43,11 +44,16 @@ def open_device_mesh(
     device_grid: DeviceGrid, device_ids: Sequence[int] | None = None, **options: Any
 ) -> MeshDevice:
     """`open_mesh_device`. The devices take their ids from `device_ids`, row-major."""
-    count = device_grid.num_devices
-    ids = tuple(range(count) if device_ids is None else device_ids[:count])
+    op = "open_device_mesh"
+    if not isinstance(device_grid, DeviceGrid):
+        raise ArgumentTypeError(f"{op}: device_grid is {device_grid!r}; use a DeviceGrid(y, x)")
+    if not isinstance(device_ids, Iterable | None):
+        raise ArgumentTypeError(f"{op}: device_ids is {device_ids!r}; use a list of integers")
+    count = MeshShape(device_grid.as_tuple()).mesh_size()
+    ids = tuple(range(count) if device_ids is None else Shape(device_ids)[:count])
     if len(set(ids)) < count:
         raise ArgumentError(
-            f"open_device_mesh: device_ids are {list(ids)}; {device_grid} needs {count} unique ids"
+            f"{op}: device_ids are {list(ids)}; {device_grid} needs {count} unique ids"
         )
     mesh = open_mesh_device(device_grid.as_tuple(), **options)
     mesh._ids = ids
@@ -57,8 +63,11 @@ def open_device_mesh(
 close_device_mesh = close_mesh_device
 
 
+@aliased(queue_id="cq_id")
 def synchronize_devices(
-    devices: MeshDevice | Iterable[MeshDevice], queue_id: int | None = None
+    devices: MeshDevice | Iterable[MeshDevice],
+    cq_id: int | None = None,
+    sub_device_ids: Sequence[object] = (),
 ) -> None:
     """`synchronize_device` of a mesh, or of each of a list of devices."""
     for device in devices if isinstance(devices, Iterable) else [devices]:
@@ -106,6 +115,7 @@ def enable_async(self: MeshDevice, enable: bool) -> None:
 
 
 @method_of(Tensor)
+@aliased(dtype="data_type", memory_config="mem_config")
 def __init__(
     self: Tensor,
     tensor: torch.Tensor,
@@ -122,7 +132,15 @@ def __init__(
 
 
 @method_of(Tensor)
-def to(self: Tensor, target: Layout | MeshDevice, mem_config: object = None) -> Tensor:
+@aliased(device="target", layout="target", memory_config="mem_config")
+def to(
+    self: Tensor,
+    target: Layout | MeshDevice,
+    mem_config: object = None,
+    *,
+    cq_id: int | None = None,
+    sub_device_ids: Sequence[object] = (),
+) -> Tensor:
     """`to_layout` or `to_device`, by the kind of `target`."""
     if isinstance(target, Layout):
         return to_layout(self, target, memory_config=mem_config)
@@ -130,7 +148,13 @@ def to(self: Tensor, target: Layout | MeshDevice, mem_config: object = None) -> 
 
 
 @method_of(Tensor)
-def cpu(self: Tensor, blocking: bool = True) -> Tensor:
+def cpu(
+    self: Tensor,
+    blocking: bool = True,
+    *,
+    cq_id: int | None = None,
+    sub_device_ids: Sequence[object] = (),
+) -> Tensor:
     """`from_device`, which always waits."""
     return from_device(self)
 

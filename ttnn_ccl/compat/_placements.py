@@ -106,8 +106,20 @@ class _Composer(_Overridden, MeshToTensor):
         return super()._join(shards)
 
 
+def _check_config(op: str, config: object, kind: type) -> None:
+    if not isinstance(config, kind):
+        raise ArgumentTypeError(f"{op}: config is {config!r}; use a {kind.__name__}")
+
+
+def _check_list(op: str, name: str, value: object) -> None:
+    if not isinstance(value, Sequence):
+        raise ArgumentTypeError(f"{op}: {name} is {value!r}; use a list")
+
+
 def create_mesh_mapper(mesh_device: MeshDevice, config: MeshMapperConfig) -> TensorToMesh:
     op = "create_mesh_mapper"
+    _check_config(op, config, MeshMapperConfig)
+    _check_list(op, "placements", config.placements)
     dims: list[int | None] = []
     for placement in config.placements:
         match placement:
@@ -124,7 +136,10 @@ def create_mesh_mapper(mesh_device: MeshDevice, config: MeshMapperConfig) -> Ten
 
 
 def create_mesh_composer(mesh_device: MeshDevice, config: MeshComposerConfig) -> MeshToTensor:
-    return _Composer("create_mesh_composer", mesh_device, config.mesh_shape_override, config.dims)
+    op = "create_mesh_composer"
+    _check_config(op, config, MeshComposerConfig)
+    _check_list(op, "dims", config.dims)
+    return _Composer(op, mesh_device, config.mesh_shape_override, config.dims)
 
 
 def distribute_tensor(
@@ -154,6 +169,7 @@ def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
 def from_host_shards(tensors: Sequence[Tensor], mesh_shape: Sequence[int]) -> Tensor:
     """A host tensor with a shard from each of `tensors`, row-major, for a later `to_device`."""
     op = "from_host_shards"
+    _check_list(op, "tensors", tensors)
     shape = MeshShape(mesh_shape)
     if len(tensors) != shape.mesh_size():
         raise ArgumentError(

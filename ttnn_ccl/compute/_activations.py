@@ -1,17 +1,27 @@
 """The activations that ttnn fuses into other ops, in each of its spellings."""
 
 from dataclasses import dataclass
-from enum import Enum
+from enum import Enum, EnumMeta
 from functools import partial
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from torch.nn import functional
 
-from ttnn_ccl._errors import ArgumentTypeError
+from ttnn_ccl._errors import ArgumentTypeError, missing_name
 from ttnn_ccl.compute._dispatch import Kernel
 
 
-class UnaryOpType(Enum):
+class _PartOfTtnn(EnumMeta):
+    if not TYPE_CHECKING:  # A type checker would take it to mean that every name exists.
+
+        def __getattr__(cls, name: str) -> Enum:
+            members = vars(cls).get("_member_map_", {})  # Python 3.10 looks these up here.
+            if name in members:
+                return members[name]
+            raise missing_name(cls.__name__, name)
+
+
+class UnaryOpType(Enum, metaclass=_PartOfTtnn):
     """An activation that is part of another op."""
 
     SILU = 0

@@ -156,6 +156,47 @@ def test_matmul_reduce_scatter_async(mesh, x, sems):
     assert_holds(scattered, sum(products).chunk(8, 1))
 
 
+def test_the_fused_matmuls_take_weight_by_either_name(mesh, x):
+    wide, narrow = place(mesh, random_shards(128, 3)), place(mesh, random_shards(16, 8))
+    gather, scatter = experimental.all_gather_matmul_async, experimental.matmul_reduce_scatter_async
+    buffers = {"persistent_intermediate_buffer": None, "persistent_output_buffer": None}
+    for name in ("weight", "weight_tensor"):
+        assert_holds(gather(x, dim=1, **{name: wide})[1], fetch(gather(x, wide, 1)[1]))
+        assert_holds(scatter(x, dim=1, **buffers, **{name: narrow})[0], fetch(x @ narrow))
+    with pytest.raises(ttnn.ArgumentTypeError, match="not both"):
+        gather(x, dim=1, weight=wide, weight_tensor=wide)
+
+
+@pytest.mark.parametrize(
+    ("rows", "options"), [(5, {}), (128, {"activation": "tanh"}), (128, {"memory_config_mm": 1})]
+)
+def test_a_refused_all_gather_matmul_leaves_its_buffer(mesh, x, rows, options):
+    buffer = zeros(mesh, 4, 128)
+    with pytest.raises(ttnn.ArgumentError):
+        experimental.all_gather_matmul_async(x, zeros(mesh, rows, 3), buffer, 1, **options)
+    assert_holds(buffer, [torch.zeros(4, 128)] * 8)
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda x: experimental.all_reduce_async(x, 1, x.device(), MAX),
+        lambda x: experimental.all_reduce_async(x, 8, None, None, MAX),
+        lambda x: experimental.all_gather_async(x, 1, 1),
+        lambda x: experimental.all_gather_async(x, 1, [x]),
+        lambda x: experimental.all_gather_async(x, None, 1, RING),
+        lambda x: experimental.reduce_scatter_minimal_async(x, 1, MAX),
+        lambda x: experimental.all_gather_matmul_async(x, x, 1, 0),
+        lambda x: experimental.all_gather_matmul_async(x, x, 1, None, x),
+        lambda x: experimental.matmul_reduce_scatter_async(x, x, None, None, 1, 0),
+        lambda x: experimental.matmul_reduce_scatter_async(x, x, None, None, 1, None, x),
+    ],
+)
+def test_an_unneeded_argument_swallows_no_other(x, call):
+    with pytest.raises(ttnn.ArgumentTypeError, match="pass any other argument by keyword"):
+        call(x)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

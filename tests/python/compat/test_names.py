@@ -91,3 +91,12 @@ def test_a_missing_name_points_to_the_docs(module):
     message = rf"'{module.__name__}' has no attribute 'conv2d'; docs/compatibility\.md"
     with pytest.raises(AttributeError, match=message):
         _ = module.conv2d
+
+
+def test_a_missing_attribute_or_activation_points_to_the_docs(mesh):
+    x = ttnn.zeros([1])
+    for owner, name in ((x, "buffer_address"), (mesh, "arch"), (ttnn.UnaryOpType, "SIGMOID")):
+        with pytest.raises(AttributeError, match=rf"'{name}'; docs/compatibility\.md"):
+            getattr(owner, name)
+    # It would slow every attribute that does exist.
+    assert not any(hasattr(owner, "__getattr__") for owner in (ttnn.Tensor, ttnn.MeshDevice))

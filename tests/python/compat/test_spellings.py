@@ -46,12 +46,36 @@ def test_a_gather_test_of_2024(backend):
     assert not gathered.is_allocated()
 
 
-def test_block_floats_become_bfloat16_in_rows(mesh):
+def test_block_floats_in_rows_are_bfloat16_on_a_device_and_float32_on_the_host(mesh):
     x = ttnn.Tensor(WHOLE, ttnn.bfloat8_b).to(ttnn.TILE_LAYOUT).to(mesh)
     assert x.dtype == ttnn.bfloat8_b
-    for rows in (x.to(ttnn.ROW_MAJOR_LAYOUT), x.cpu().to(ttnn.ROW_MAJOR_LAYOUT)):
-        assert (rows.dtype, rows.layout) == (ttnn.bfloat16, ttnn.ROW_MAJOR_LAYOUT)
-        assert_holds(rows, [shard.bfloat16() for shard in fetch(x)])
+    for tiles, dtype in ((x, torch.bfloat16), (x.cpu(), torch.float32)):
+        rows = tiles.to(ttnn.ROW_MAJOR_LAYOUT)
+        assert rows.layout == ttnn.ROW_MAJOR_LAYOUT
+        assert_holds(rows, [shard.to(dtype) for shard in fetch(x)])
+
+
+def test_keywords_of_tensor_and_to(mesh):
+    l1, tile = ttnn.L1_MEMORY_CONFIG, ttnn.TILE_LAYOUT
+    host = ttnn.Tensor(WHOLE, dtype=ttnn.bfloat16).to(layout=tile)
+    for x in (
+        host.to(mesh, memory_config=l1),
+        host.to(device=mesh, mem_config=l1),
+        ttnn.Tensor(WHOLE, data_type=ttnn.bfloat16, device=mesh, layout=tile, memory_config=l1),
+    ):
+        assert (x.device(), x.memory_config(), x.layout) == (mesh, l1, tile)
+        assert_holds(x, [WHOLE.bfloat16()] * 8)
+
+
+def test_transfers_take_a_queue_and_sub_devices(mesh):
+    queue = {"cq_id": 1, "sub_device_ids": [ttnn.SubDeviceId(0)]}
+    host = ttnn.from_torch(WHOLE, **queue)
+    x = ttnn.to_device(host, mesh, **queue)
+    ttnn.copy_host_to_device_tensor(host, x, **queue)
+    ttnn.synchronize_devices(mesh, **queue)
+    own = ttnn.get_device_tensors(host.to(mesh, **queue))[0]
+    for each in (own, own.cpu(**queue), ttnn.from_device(own, blocking=False, **queue)):
+        assert torch.equal(ttnn.to_torch(each, **queue), WHOLE)
 
 
 def test_list_composer_returns_copies(mesh):
@@ -143,6 +167,14 @@ def test_tensor_topology(mesh):
         (lambda mesh: mesh.get_device(8), "no device has id 8"),
         (lambda mesh: mesh.get_device(2, 0), "outside a 2x4 mesh"),
         (lambda mesh: ttnn.open_device_mesh(ttnn.DeviceGrid(1, 2), [0]), "needs 2 unique ids"),
+        (lambda mesh: ttnn.open_device_mesh((1, 8), range(8)), "use a DeviceGrid"),
+        (lambda mesh: ttnn.open_device_mesh(ttnn.DeviceGrid(1, 2), 2), "device_ids is 2"),
+        (lambda mesh: ttnn.create_mesh_mapper(mesh, None), "use a MeshMapperConfig"),
+        (lambda mesh: ttnn.create_mesh_composer(mesh, [0, 1]), "use a MeshComposerConfig"),
+        (lambda mesh: ttnn.create_mesh_mapper(mesh, ttnn.MeshMapperConfig(0)), "placements is 0"),
+        (lambda mesh: ttnn.create_mesh_composer(mesh, ttnn.MeshComposerConfig(0)), "dims is 0"),
+        (lambda mesh: ttnn.from_host_shards(None, mesh.shape), "tensors is None"),
+        (lambda mesh: ttnn.Tensor(WHOLE).to(device=mesh, layout=ttnn.TILE_LAYOUT), "not both"),
         (lambda mesh: mapper(mesh, Shard(0)), "the config has 1 entries"),
         (lambda mesh: mapper(mesh, Shard(0), 1), "a placement is 1"),
         (lambda mesh: composer(mesh, 0, override=[9]), "must have 1 to 8 devices"),
