@@ -1,5 +1,6 @@
 """What config.json says about a model. transformers reads its old and new forms."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -60,14 +61,30 @@ def read_config(files: ModelFiles) -> Config:
         raise files.error(f"it is not a Llama: model_type is {raw.get('model_type')!r}")
     if raw.get("quantization_config"):
         raise files.error("it is quantised; use a checkpoint with float weights")
-    generation = files.read_json("generation_config.json") or {}
+    eos_ids = _generation_eos_ids(files)
     try:
-        return _checked(LlamaConfig.from_dict(raw), generation)
+        return _checked(LlamaConfig.from_dict(raw), eos_ids)
     except Exception as error:  # transformers' validation raises many kinds.
         raise files.error(f"in config.json, {summary(error)}") from error
 
 
-def _checked(config: Any, generation: dict[str, Any]) -> Config:
+def _generation_eos_ids(files: ModelFiles) -> frozenset[int] | None:
+    """The ids with which generation_config.json overrules config.json, if it does."""
+    generation = files.read_json("generation_config.json") or {}
+    try:
+        return _eos_ids(generation["eos_token_id"]) if "eos_token_id" in generation else None
+    except ValueError as error:
+        raise files.error(f"in generation_config.json, {error}") from error
+
+
+def _eos_ids(value: object) -> frozenset[int]:
+    ids: list[Any] = value if isinstance(value, list) else [] if value is None else [value]
+    if any(type(each) is not int for each in ids):
+        raise ValueError(f"eos_token_id is {value!r}; use an integer or a list of them")
+    return frozenset(ids)
+
+
+def _checked(config: Any, eos_ids: frozenset[int] | None) -> Config:
     sizes = {name: getattr(config, key) for name, key in _SIZES.items()}
     for name, size in sizes.items():
         if size < 1:
@@ -78,8 +95,9 @@ def _checked(config: Any, generation: dict[str, Any]) -> Config:
         )
     if config.hidden_act not in _ACTIVATIONS:
         raise ValueError(f"hidden_act is {config.hidden_act!r}; use {', '.join(_ACTIVATIONS)}")
+    if not 0 <= config.rms_norm_eps < math.inf:
+        raise ValueError(f"rms_norm_eps is {config.rms_norm_eps}; use a finite number, 0 or more")
     frequencies, scale = _rope(config)
-    eos = generation.get("eos_token_id", config.eos_token_id)
     return Config(
         **sizes,
         norm_epsilon=config.rms_norm_eps,
@@ -89,7 +107,7 @@ def _checked(config: Any, generation: dict[str, Any]) -> Config:
         tied=config.tie_word_embeddings,
         rope_frequencies=frequencies,
         rope_scale=scale,
-        eos_ids=frozenset([eos] if isinstance(eos, int) else eos or ()),
+        eos_ids=_eos_ids(config.eos_token_id) if eos_ids is None else eos_ids,
     )
 
 
@@ -104,4 +122,6 @@ def _rope(config: Any) -> tuple[torch.Tensor, float]:
         frequencies, scale = ROPE_INIT_FUNCTIONS[kind](config)
     if 2 * len(frequencies) != config.head_dim:
         raise ValueError(f"rope turns {len(frequencies)} pairs; head_dim is {config.head_dim}")
+    if not (frequencies.isfinite().all() and math.isfinite(scale)):
+        raise ValueError(f"the rope parameters {config.rope_parameters} give no finite angles")
     return frequencies, scale

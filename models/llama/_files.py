@@ -54,8 +54,10 @@ class ModelFiles:
             return None
         try:
             content = json.loads(path.read_bytes())
-        except (OSError, ValueError) as error:
-            raise self.error(f"{file} is unreadable or cut off: {summary(error)}") from error
+        except OSError as error:
+            raise self.error(f"{file} is unreadable: {summary(error)}") from error
+        except ValueError as error:
+            raise self.error(f"{file} is not valid JSON, or cut off: {summary(error)}") from error
         if not isinstance(content, dict):
             raise self.error(f"{file} must hold a JSON object")
         return content

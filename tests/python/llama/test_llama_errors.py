@@ -82,11 +82,27 @@ def test_only_needed_files_are_downloaded(mesh, folder, downloads):
         ({"intermediate_size": 0}, "intermediate_size is 0"),
         ({"hidden_size": "wide"}, "hidden_size"),
         ({"attention_bias": True}, "q_proj.bias is missing"),
+        ({"rms_norm_eps": float("nan")}, "in config.json, rms_norm_eps is nan"),
+        ({"rms_norm_eps": float("inf")}, "in config.json, rms_norm_eps is inf"),
+        ({"rope_theta": 0.0}, "in config.json, the rope parameters"),
     ],
 )
 def test_bad_config(mesh, folder, changes, message):
     change_config(folder, changes)
     with refusal(message):
+        llama.Llama(folder, mesh)
+
+
+@pytest.mark.parametrize("eos", ["2", 2.0, [1, "2"], True])
+def test_an_end_of_sequence_id_must_be_an_integer(mesh, folder, eos):
+    (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": eos}))
+    with refusal(f"in generation_config.json, eos_token_id is {eos!r}"):
+        llama.Llama(folder, mesh)
+
+
+def test_a_config_with_a_comment(mesh, folder):
+    (folder / "config.json").write_text("// Mine.\n" + (folder / "config.json").read_text())
+    with refusal("config.json is not valid JSON"):
         llama.Llama(folder, mesh)
 
 
