@@ -31,10 +31,18 @@ stage_python() {
 stage_sanitize() {
   # Without torch's cache each tensor is an allocation of its own, so an overrun is seen.
   TTNN_CCL_TEST_EXAMPLES=8 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
-    python3 -m pytest -q tests/python/test_conformance.py -m gpu -k "not (shapes or streams or large)"
+    python3 -m pytest -q tests/python/test_conformance.py tests/python/fused/test_fused.py -m gpu \
+    -k "not (shapes or streams or large)"
 }
 
-stage_bench() { python3 -m ttnn_ccl bench --backend cuda; }
+stage_bench() {
+  local bench="python3 -m ttnn_ccl bench --backend cuda"
+  $bench --sizes 16KiB,1MiB,16MiB,256MiB &&
+    $bench --op all_reduce_fused --peers compiled-stacked,compiled-by-hand &&
+    $bench --op all_reduce_fused --execution concurrent --strategy oneshot,twoshot --peers none \
+      --rows 1,2,4,8,64,1024 &&
+    python3 scripts/bench_llama.py --model random --backend cuda --dtype bfloat16
+}
 
 failed=0
 for stage in ${@:-build cpp python sanitize bench}; do

@@ -10,12 +10,14 @@ from torch.compiler import is_compiling
 from ttnn_ccl import _compiling, _core
 from ttnn_ccl._block_collectives import for_block_floats
 from ttnn_ccl._compiling import LISTS, holds_torch_tensors
+from ttnn_ccl._dtypes import BLOCK_FLOATS
 from ttnn_ccl._enums import AllReduceStrategy, ReduceType, Topology, code_of
 from ttnn_ccl._errors import ArgumentTypeError
+from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice
-from ttnn_ccl._operands import form_of
+from ttnn_ccl._operands import STACK, form_of
 from ttnn_ccl._replay.trace import captures
-from ttnn_ccl._tensor import Shards, Tensor
+from ttnn_ccl._tensor import Shards, Tensor, make_tensor, mesh_of
 
 Operand = TypeVar("Operand", Tensor, list[Tensor], list[torch.Tensor], list[NDArray[Any]])
 
@@ -34,6 +36,7 @@ _TUNING_KEYWORDS = frozenset(
     }
 )
 _DIRECT = Topology.Direct.value
+_SUM = ReduceType.Sum.value
 
 
 def check_tuning(op: str, keywords: dict[str, Any]) -> None:
@@ -56,11 +59,31 @@ def run_collective(
 ) -> Any:
     if tuning:
         check_tuning(op, tuning)
+    if memory_config is not None:
+        check_memory_config(op, memory_config)
     if type(input_tensor) in LISTS and is_compiling() and holds_torch_tensors(input_tensor):
         return _compiling.collective(
             op, input_tensor, own_arguments,
             cluster_axis, mesh_device, num_links, topology, output_tensor,
         )  # fmt: skip
+    links = _DIRECT if topology is None else code_of(op, "topology", topology, Topology)
+    if (
+        type(input_tensor) is Tensor
+        and output_tensor is mesh_device is memory_config is None
+        and not captures
+        and input_tensor._dtype not in BLOCK_FLOATS
+    ):
+        # The usual call, for which a Form would be a sixth of the time.
+        data = input_tensor._live(op)
+        mesh = input_tensor._mesh or mesh_of(op, input_tensor)
+        data, replicated = kernel(
+            mesh._core, data, input_tensor._replicated_axes(), STACK, None,
+            cluster_axis, links, num_links, *own_arguments,
+        )  # fmt: skip
+        return make_tensor(
+            data, mesh, replicated, input_tensor._layout, input_tensor._memory_config
+        )
+
     form = form_of(op, input_tensor, mesh_device, cluster_axis is not None)
     if form.block is not None:
         kernel = for_block_floats(op, kernel, form.block)
@@ -73,7 +96,7 @@ def run_collective(
         form.results,
         None if output_tensor is None else form.shards_of("output_tensor", output_tensor),
         cluster_axis,
-        _DIRECT if topology is None else code_of(op, "topology", topology, Topology),
+        links,
         num_links,
         *own_arguments,
     )
@@ -174,7 +197,7 @@ def reduce_scatter(
     if positional:
         keywords = {"cluster_axis": cluster_axis, "mesh_device": mesh_device, "math_op": math_op}
         cluster_axis, mesh_device, math_op = _name_positionals(positional, keywords)
-    operator = code_of(op, "math_op", ReduceType.Sum if math_op is None else math_op, ReduceType)
+    operator = _SUM if math_op is None else code_of(op, "math_op", math_op, ReduceType)
     result: Operand = run_collective(
         op, _core.reduce_scatter, (scatter_dim if dim is None else dim, operator), input_tensor,
         cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,

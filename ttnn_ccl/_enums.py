@@ -57,7 +57,7 @@ TILE_SIZE = 32
 
 def code_of(op: str, name: str, value: object, kind: type[Enum]) -> int:
     """The integer behind the argument `name`, which must be a member of `kind`."""
-    if not isinstance(value, kind):
+    if type(value) is not kind:
         choices = ", ".join(f"{kind.__name__}.{member.name}" for member in kind)
         raise ArgumentTypeError(f"{op}: {name} is {value!r}; use one of {choices}")
     return value._value_  # type: ignore[no-any-return]

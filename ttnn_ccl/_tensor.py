@@ -174,11 +174,12 @@ class Tensor:
 
     def _live(self, op: str) -> Shards:
         """The shards, unless the tensor was deallocated or its mesh closed."""
-        if self._mesh is not None:
-            self._mesh._check_open(op)
+        mesh, data = self._mesh, self._data
+        if mesh is not None and not mesh._is_open:
+            mesh._check_open(op)
         if self._base is not None:
             self._base._live(op)
-        return self._checked_data(op)
+        return self._checked_data(op) if data is None else data
 
     def _shards(self, op: str) -> tuple[torch.Tensor, ...]:
         """A view of each device's shard, row-major."""

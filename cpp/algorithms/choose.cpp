@@ -4,8 +4,9 @@
 namespace ttnn_ccl {
 namespace {
 
-// One-shot saves a stage but has each rank read every input whole.
-constexpr std::int64_t kOneShotMaxBytesRead = std::int64_t{128} << 10;
+// One-shot saves a stage but has each rank read every input whole. docs/performance.md has the
+// curves that cross just above this.
+constexpr std::int64_t kOneShotMaxBytesRead = std::int64_t{256} << 10;
 
 }  // namespace
 

@@ -42,6 +42,11 @@ py::object checked(PyObject* result) {
   return py::reinterpret_steal<py::object>(result);
 }
 
+py::object find(py::object object, std::initializer_list<const char*> path) {
+  for (const char* name : path) object = py::getattr(object, name, py::none());
+  return object;
+}
+
 /// Looked up once, as a small call has only microseconds to spend.
 struct Library {
   py::module_ module = py::module_::import("torch");
@@ -51,6 +56,10 @@ struct Library {
   py::object is_neg = checked(PyUnicode_InternFromString("is_neg"));
   py::tuple allocation_keywords =
       py::make_tuple(dtype, checked(PyUnicode_InternFromString("device")));
+  // What compiled graphs allocate with, in half the time. Both are private, so they may be None.
+  py::object empty_on_current_gpu =
+      find(module, {"_C", "_dynamo", "guards", "_empty_strided_cuda"});
+  py::object current_gpu = find(module, {"_C", "_cuda_getDevice"});
   std::vector<py::object> known_dtypes{};  // As in kKnownTypes.
   const dlpack::Exchange* exchange =
       py::capsule(tensor_type.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack::Exchange>();
@@ -179,9 +188,15 @@ py::object allocate_on(int gpu, const ElementType& type, const Shape& shape, con
   const py::tuple steps = to_tuple(strides);
   const py::int_ device(gpu);
   const std::array arguments{sizes.ptr(), steps.ptr(), type.object.ptr(), device.ptr()};
+  const Library& torch = library();
   return allocating([&] {
-    return checked(PyObject_Vectorcall(library().empty_strided.ptr(), arguments.data(), 2,
-                                       library().allocation_keywords.ptr()));
+    if (!torch.empty_on_current_gpu.is_none() && !torch.current_gpu.is_none() &&
+        torch.current_gpu().equal(device)) {
+      return checked(
+          PyObject_Vectorcall(torch.empty_on_current_gpu.ptr(), arguments.data(), 3, nullptr));
+    }
+    return checked(PyObject_Vectorcall(torch.empty_strided.ptr(), arguments.data(), 2,
+                                       torch.allocation_keywords.ptr()));
   });
 }
 

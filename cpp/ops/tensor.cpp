@@ -43,6 +43,7 @@ struct Tensor::State {
   ShardShapes shapes;
   std::vector<std::byte*> shards;
   std::shared_ptr<void> owner;
+  std::int64_t first_bytes = byte_size(shapes[0], dtype);
   bool allocated = true;
   std::atomic<AxisSet> replicated = 0;
   std::mutex mutex{};  // Guards `owner` and `allocated`.
@@ -53,7 +54,12 @@ Tensor Tensor::empty(std::shared_ptr<MeshDevice> mesh, DType dtype, ShardShapes 
   check_shapes(*mesh, shapes);
   const int memories = std::max(static_cast<int>(mesh->gpus().size()), 1);
   const int sharers = mesh->size() / memories;
-  const auto pitch = [&](int device) { return cpu::shard_pitch(byte_size(shapes[device], dtype)); };
+  const auto pitch_of = [&](int device) {
+    return cpu::shard_pitch(byte_size(shapes[device], dtype));
+  };
+  const auto pitch = [&, first = pitch_of(0)](int device) {
+    return shapes.is_uniform() ? first : pitch_of(device);
+  };
 
   std::vector<std::byte*> shards(mesh->size());
   auto owners = std::make_shared<std::vector<std::shared_ptr<std::byte>>>();
@@ -91,6 +97,10 @@ DType Tensor::dtype() const { return state_->dtype; }
 const ShardShapes& Tensor::shapes() const { return state_->shapes; }
 std::byte* Tensor::data(int device) const { return state_->shards[device]; }
 AxisSet Tensor::replicated() const { return state_->replicated.load(std::memory_order_relaxed); }
+
+std::int64_t Tensor::bytes(int device) const {
+  return shapes().is_uniform() ? state_->first_bytes : byte_size(shape(device), dtype());
+}
 
 void Tensor::set_replicated(AxisSet axes) const {
   state_->replicated.store(axes, std::memory_order_relaxed);

@@ -40,7 +40,7 @@ class Tensor {
   DType dtype() const;
   const ShardShapes& shapes() const;
   const Shape& shape(int device = 0) const { return shapes()[device]; }
-  std::int64_t bytes(int device) const { return byte_size(shape(device), dtype()); }
+  std::int64_t bytes(int device) const;
 
   /// The shard's address, which is valid while the result of pin() lives.
   std::byte* data(int device) const;

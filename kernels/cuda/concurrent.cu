@@ -18,6 +18,7 @@ __global__ void __launch_bounds__(kRowThreads, 2)
   for (int i = max(first, 0); i < end; ++i) {
     if (call.chunks[i - first].count > longest) longest = call.chunks[i - first].count;
   }
+  await_previous_kernel();
   stall_if_delayed(lane);
 
   Rounds rounds(lane);

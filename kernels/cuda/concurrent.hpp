@@ -122,7 +122,7 @@ struct Grid {
   int devices;  ///< From Schedule::first_device on.
   /// Has the driver start all blocks together. It may run such launches only one at a time.
   bool cooperative;
-  cudaStream_t stream;
+  Queue queue;
 };
 
 template <int kCapacity>

@@ -1,8 +1,8 @@
 // The fused all-reduce, concurrent: a lane sums a batch of rows with its peers, and finishes them.
-#include "kernels/cuda/epilogue.cuh"
 #include "kernels/cuda/grid.cuh"
 #include "kernels/cuda/interpreter.cuh"
 #include "kernels/cuda/one_shot.cuh"
+#include "kernels/cuda/row.cuh"
 
 namespace ttnn_ccl::kernels::cuda {
 namespace {
@@ -46,6 +46,7 @@ __global__ void __launch_bounds__(kRowThreads, 2)
   const Epilogue& device = call.devices[lane.group * lane.size() + lane.rank];
   const std::int64_t row_bytes = device.width * sizeof(typename Format::Stored);
   const int sharers = call.lanes_per_row;
+  await_previous_kernel();
   stall_if_delayed(lane);
 
   Rounds rounds(lane);

@@ -1,9 +1,11 @@
-// The fused all-reduce, tiled. A block sums one row and finishes it for several devices in turn.
-// The sum waits in the last one's output, where the cache keeps it until it is overwritten.
+// The fused all-reduce, tiled, for any rows. A block sums one row and finishes it for several
+// devices in turn. The sum waits in the last one's output, where the cache keeps it until it is
+// overwritten.
 #include <algorithm>
 
-#include "kernels/cuda/epilogue.cuh"
+#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
+#include "kernels/cuda/row.cuh"
 
 namespace ttnn_ccl::kernels::cuda {
 namespace {
@@ -21,6 +23,7 @@ __global__ void __launch_bounds__(kRowThreads, 2)
   const auto size = static_cast<std::int16_t>(call.group_size);
 
   const unsigned blocks_per_row = shares * call.group_count;
+  await_previous_kernel();
   for (std::int64_t row = blockIdx.x / blocks_per_row; row < call.devices[first].rows;
        row += gridDim.x / blocks_per_row) {
     const std::int64_t start = row * row_bytes;
@@ -50,24 +53,19 @@ __global__ void __launch_bounds__(kRowThreads, 2)
 }  // namespace
 
 template <int kCapacity>
-cudaError_t launch(const FusedCall<kCapacity>& call, cudaStream_t stream) {
-  std::int64_t rows = 0;
-  std::int64_t width = 0;
-  for (int group = 0; group < call.group_count; ++group) {
-    rows = std::max(rows, call.devices[group * call.group_size].rows);
-    width = std::max(width, call.devices[group * call.group_size].width);
-  }
-  if (rows == 0) return cudaSuccess;
+cudaError_t launch(const FusedCall<kCapacity>& call, Queue queue) {
   const int shares = (call.group_size + call.devices_per_block - 1) / call.devices_per_block;
-  const std::int64_t blocks = std::min<std::int64_t>(rows, 1 << 22) * shares * call.group_count;
-  const std::int64_t threads = std::min<std::int64_t>((width + 255) / 256 * 32, kRowThreads);
+  const std::int64_t blocks =
+      std::min<std::int64_t>(call.most_rows, 1 << 22) * shares * call.group_count;
+  const std::int64_t threads =
+      std::min<std::int64_t>((call.most_width + 255) / 256 * 32, kRowThreads);
   const auto kernel = visit_fused_format(
       call.dtype, []<class Format>(Format) { return fuse_rows<Format, kCapacity>; });
-  kernel<<<static_cast<unsigned>(blocks), static_cast<unsigned>(threads), 0, stream>>>(call);
-  return cudaGetLastError();
+  return start(kernel, call, {.grid = dim3(blocks), .threads = static_cast<unsigned>(threads)},
+               queue);
 }
 
-template cudaError_t launch(const FusedCall<kSmallMesh>&, cudaStream_t);
-template cudaError_t launch(const FusedCall<kLargeMesh>&, cudaStream_t);
+template cudaError_t launch(const FusedCall<kSmallMesh>&, Queue);
+template cudaError_t launch(const FusedCall<kLargeMesh>&, Queue);
 
 }  // namespace ttnn_ccl::kernels::cuda

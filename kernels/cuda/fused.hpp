@@ -19,12 +19,19 @@ struct FusedCall {
   bool aligned = false;  ///< Every row of every tensor starts on a pack and has whole octets.
   int group_count = 1;
   int group_size = 1;
-  int devices_per_block = 1;  ///< These share one computation of a row's sum.
+  int devices_per_block = 1;   ///< These share one computation of a row's sum.
+  std::int64_t most_rows = 0;  ///< Of any group.
+  std::int64_t most_width = 0;
+  int rows_ahead = 0;  ///< How far ahead of its own row a block starts fetching the inputs.
   std::byte* inputs[kCapacity];
   Epilogue devices[kCapacity];
 };
 
 template <int kCapacity>
-cudaError_t launch(const FusedCall<kCapacity>& call, cudaStream_t stream);
+cudaError_t launch(const FusedCall<kCapacity>& call, Queue queue);
+
+/// Whether the faster kernel, which keeps rows in registers, can take this call.
+bool fits_in_registers(const FusedCall<kSmallMesh>& call, Queue queue);
+cudaError_t launch_in_registers(FusedCall<kSmallMesh>& call, int multiprocessors, Queue queue);
 
 }  // namespace ttnn_ccl::kernels::cuda

@@ -5,6 +5,7 @@
 
 #include "kernels/cuda/fused.hpp"
 #include "kernels/cuda/lane.cuh"
+#include "kernels/cuda/launch.cuh"
 
 namespace ttnn_ccl::kernels::cuda {
 
@@ -30,14 +31,10 @@ __device__ inline std::int64_t smaller(std::int64_t a, std::int64_t b) { return 
 
 template <class Call>
 cudaError_t launch_on(void (*kernel)(Call), const Call& call, const Grid& grid) {
-  cudaLaunchAttribute cooperative{.id = cudaLaunchAttributeCooperative};
-  cooperative.val.cooperative = grid.cooperative;
-  const cudaLaunchConfig_t config{.gridDim = dim3(grid.lanes, grid.devices),
-                                  .blockDim = dim3(kRowThreads),
-                                  .stream = grid.stream,
-                                  .attrs = &cooperative,
-                                  .numAttrs = 1};
-  return cudaLaunchKernelEx(&config, kernel, call);
+  const Blocks blocks{.grid = dim3(grid.lanes, grid.devices),
+                      .threads = kRowThreads,
+                      .cooperative = grid.cooperative};
+  return start(kernel, call, blocks, grid.queue);
 }
 
 template <class... Kernels>

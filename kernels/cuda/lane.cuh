@@ -39,9 +39,10 @@ __device__ inline void stall_if_delayed(const Lane& lane) {
   }
 }
 
-/// Spins until `ready()`. Returns false at the timeout, or soon after any other block's.
+/// Spins until `ready()`, which may change the `peer` to blame. Returns false at the timeout, or
+/// soon after any other block's.
 template <class Ready>
-__device__ __forceinline__ bool spin_until(const Lane& lane, int peer, const Ready& ready) {
+__device__ __forceinline__ bool spin_until(const Lane& lane, const int& peer, const Ready& ready) {
   constexpr unsigned kSpinsPerLook = 1024;
   constexpr std::uint64_t kNanosecondsPerLookAtHost = 5'000'000;
   std::uint64_t start = 0;

@@ -13,4 +13,14 @@ inline constexpr int kPackBytes = 16;
 inline constexpr int kSmallMesh = 32;
 inline constexpr int kLargeMesh = 256;
 
+struct Queue {
+  cudaStream_t stream;
+  /// Whether the GPU runs code that was compiled for sm_90 or later. Launches then overlap, and
+  /// blocks can form clusters.
+  bool hopper;
+};
+
+/// Finds Queue::hopper for the current GPU.
+cudaError_t runs_hopper_code(bool& hopper);
+
 }  // namespace ttnn_ccl::kernels::cuda

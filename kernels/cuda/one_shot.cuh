@@ -1,5 +1,5 @@
 // One round of a one-shot all-reduce, without semaphores: each rank pushes its data into every
-// peer's inbox, and polls its own. A flag beside the data in each 8-byte store says that they have
+// rank's inbox, and polls its own. A flag beside the data in each 8-byte store says that they have
 // come, so no value of the data is special. The flag counts rounds, so nothing needs clearing.
 //
 // No rank finishes a round before all have begun it, so two inboxes in turn are enough.
@@ -13,7 +13,7 @@ namespace ttnn_ccl::kernels::cuda {
 inline constexpr int kParcelsPerThread = kOneShotBytes / kParcelBytes / kRowThreads;
 
 __device__ __forceinline__ void send(Parcel* to, uint2 data, std::uint64_t flag) {
-  asm volatile("st.volatile.v2.u64 [%0], {%1, %2};"
+  asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};"
                :
                : "l"(to), "l"(flag << 32 | data.x), "l"(flag << 32 | data.y)
                : "memory");
@@ -21,22 +21,17 @@ __device__ __forceinline__ void send(Parcel* to, uint2 data, std::uint64_t flag)
 
 __device__ __forceinline__ Parcel peek(const Parcel* at) {
   Parcel parcel;
-  asm volatile("ld.volatile.v2.u64 {%0, %1}, [%2];"
+  asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
                : "=l"(parcel.halves[0]), "=l"(parcel.halves[1])
                : "l"(at)
                : "memory");
   return parcel;
 }
 
-/// Up to 8 of `left` bytes.
-__device__ __forceinline__ uint2 load_word(const std::byte* from, int left, int access_bytes) {
-  if (left >= kParcelBytes && access_bytes >= kParcelBytes) {
-    return *reinterpret_cast<const uint2*>(from);
-  }
+__device__ __forceinline__ uint2 load_bytes(const std::byte* from, int count) {
   std::uint64_t word = 0;
 #pragma unroll 1
-  for (int i = 0; i < min(left, kParcelBytes); ++i)
-    word |= static_cast<std::uint64_t>(from[i]) << 8 * i;
+  for (int i = 0; i < count; ++i) word |= static_cast<std::uint64_t>(from[i]) << 8 * i;
   return bits_as<uint2>(word);
 }
 
@@ -47,46 +42,59 @@ __device__ __forceinline__ bool run_one_shot_round(const Lane& lane, std::int64_
   __shared__ alignas(kPackBytes) uint2 arrived[kOneShotBytes / kParcelBytes];
   const Schedule& schedule = lane.schedule;
   const int pitch = schedule.slot_bytes / kParcelBytes;
-  const int words = (length + kParcelBytes - 1) / kParcelBytes;
+  const unsigned words = (length + kParcelBytes - 1) / kParcelBytes;
   // Flags run from 1 to 2^31. They start just short of the wrap, so that every test passes it.
-  const std::uint64_t flag = ((round - 64) & 0x7FFFFFFF) + 1;
+  const std::uint32_t flag = ((round - 64) & 0x7FFFFFFF) + 1;
   Parcel* const inbox = lane.memory(lane.rank).inbox[round % 2];
 
-  // A thread has the same word to send to one peer and to receive from it, a few times over.
-  const auto each_parcel = [&](const auto& body) {
+  // A thread has the same word to send to one peer and to receive from it, a few times over. Its
+  // accesses are all under way together, since a trip to memory is most of what a round costs.
+  struct Item {
+    int peer;  ///< Past the group's end if there is nothing to do.
+    int word;
+  } items[kParcelsPerThread];
+  const auto each_item = [&](const auto& body) {
     TTNN_UNROLL
     for (int i = 0; i < kParcelsPerThread; ++i) {
-      const int item = i * kRowThreads + threadIdx.x;
-      if (item < words * lane.size()) body(i, item / words, item % words);
+      if (items[i].peer < lane.size()) body(i, items[i].peer, items[i].word);
     }
   };
+  TTNN_UNROLL
+  for (unsigned i = 0; i < kParcelsPerThread; ++i) {
+    const unsigned item = i * kRowThreads + threadIdx.x;
+    items[i] = {static_cast<int>(item / words), static_cast<int>(item % words)};
+  }
+
+  const std::byte* const input = lane.self().input + begin;
   uint2 own[kParcelsPerThread];
-  each_parcel([&](int i, int /*peer*/, int word) {
-    const int at = word * kParcelBytes;
-    own[i] = load_word(lane.self().input + begin + at, length - at, schedule.access_bytes);
-  });
-  each_parcel([&](int i, int peer, int word) {
-    if (peer == lane.rank) {
-      arrived[peer * pitch + word] = own[i];
-    } else {
-      send(lane.memory(peer).inbox[round % 2] + lane.rank * pitch + word, own[i], flag);
-    }
+  if (schedule.access_bytes >= kParcelBytes && length % kParcelBytes == 0) {
+    TTNN_UNROLL
+    for (int i = 0; i < kParcelsPerThread; ++i)
+      own[i] = reinterpret_cast<const uint2*>(input)[items[i].word];
+  } else {
+    each_item([&](int i, int /*peer*/, int word) {
+      own[i] =
+          load_bytes(input + word * kParcelBytes, min(length - word * kParcelBytes, kParcelBytes));
+    });
+  }
+  each_item([&](int i, int peer, int word) {
+    send(lane.memory(peer).inbox[round % 2] + lane.rank * pitch + word, own[i], flag);
   });
   stall_if_delayed(lane);
 
   Parcel parcels[kParcelsPerThread];
-  each_parcel([&](int i, int peer, int word) { parcels[i] = peek(inbox + peer * pitch + word); });
-  bool in_time = true;
-  each_parcel([&](int i, int peer, int word) {
-    if (peer == lane.rank) return;
-    Parcel& parcel = parcels[i];
-    in_time = in_time && spin_until(lane, peer, [&] {
-                if (parcel.halves[0] >> 32 == flag && parcel.halves[1] >> 32 == flag) return true;
-                parcel = peek(inbox + peer * pitch + word);
-                return false;
-              });
-    arrived[peer * pitch + word] = {static_cast<std::uint32_t>(parcel.halves[0]),
-                                    static_cast<std::uint32_t>(parcel.halves[1])};
+  int missing = -1;
+  const bool in_time = spin_until(lane, missing, [&] {
+    each_item([&](int i, int peer, int word) { parcels[i] = peek(inbox + peer * pitch + word); });
+    missing = -1;
+    each_item([&](int i, int peer, int /*word*/) {
+      if (parcels[i].halves[0] >> 32 != flag || parcels[i].halves[1] >> 32 != flag) missing = peer;
+    });
+    return missing < 0;
+  });
+  each_item([&](int i, int peer, int word) {
+    arrived[peer * pitch + word] = {static_cast<std::uint32_t>(parcels[i].halves[0]),
+                                    static_cast<std::uint32_t>(parcels[i].halves[1])};
   });
   if (!__syncthreads_and(in_time)) return false;
 

@@ -9,7 +9,7 @@
 #include <type_traits>
 
 #include "core/chunk.hpp"
-#include "kernels/common/formats.hpp"
+#include "kernels/common/operators.hpp"
 
 namespace ttnn_ccl::kernels::cuda {
 
@@ -66,11 +66,14 @@ __device__ __forceinline__ void store_raw(std::byte* to, Raw raw, int bytes) {
 template <class Format>
 __device__ __forceinline__ WidePack<Format> widen(Raw raw) {
   const auto stored = bits_as<Pack<typename Format::Stored, kPackElements<Format>>>(raw);
+  const std::uint32_t words[] = {raw.x, raw.y, raw.z, raw.w};
   WidePack<Format> wide;
   TTNN_UNROLL
   for (int i = 0; i < kPackElements<Format>; ++i) {
     if constexpr (std::is_same_v<Format, Float16>) {
       wide.at[i] = __half2float(__ushort_as_half(stored.at[i]));
+    } else if constexpr (std::is_same_v<Format, BFloat16>) {
+      wide.at[i] = __uint_as_float(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xFFFF0000);
     } else if constexpr (kIsNarrow<Format>) {
       wide.at[i] = Format::decode(std::uint32_t{stored.at[i]});
     } else {
@@ -80,25 +83,53 @@ __device__ __forceinline__ WidePack<Format> widen(Raw raw) {
   return wide;
 }
 
+/// The 16-bit formats that the GPU converts and adds a pair at a time.
+template <class Format>
+inline constexpr bool kHasPairs = std::is_same_v<Format, Float16> ||
+                                  (std::is_same_v<Format, BFloat16> && kHasBFloat16Instructions);
+
+template <class Format>
+using Pair = std::conditional_t<std::is_same_v<Format, Float16>, __half2, __nv_bfloat162>;
+
+template <class Pair>
+__device__ __forceinline__ std::uint32_t word_of(const Pair& pair) {
+  return reinterpret_cast<const std::uint32_t&>(pair);  // As CUDA's own headers do.
+}
+
 template <class Format>
 __device__ __forceinline__ Raw narrow(const WidePack<Format>& wide) {
-  Pack<typename Format::Stored, kPackElements<Format>> stored;
-  TTNN_UNROLL
-  for (int i = 0; i < kPackElements<Format>; i += 2) {
-    const auto put = [&](auto pair) { std::memcpy(stored.at + i, &pair, sizeof pair); };
-    if constexpr (std::is_same_v<Format, Float16>) {
-      put(__floats2half2_rn(wide.at[i], wide.at[i + 1]));
-    } else if constexpr (std::is_same_v<Format, BFloat16> && kHasBFloat16Instructions) {
-      put(__floats2bfloat162_rn(wide.at[i], wide.at[i + 1]));
-    } else if constexpr (kIsNarrow<Format>) {
-      stored.at[i] = Format::encode(wide.at[i]);
-      stored.at[i + 1] = Format::encode(wide.at[i + 1]);
-    } else {
-      stored.at[i] = wide.at[i];
-      stored.at[i + 1] = wide.at[i + 1];
-    }
+  if constexpr (kHasPairs<Format>) {
+    const auto word = [&](int i) {
+      if constexpr (std::is_same_v<Format, Float16>) {
+        return word_of(__floats2half2_rn(wide.at[i], wide.at[i + 1]));
+      } else {
+        return word_of(__floats2bfloat162_rn(wide.at[i], wide.at[i + 1]));
+      }
+    };
+    return {word(0), word(2), word(4), word(6)};
+  } else if constexpr (kIsNarrow<Format>) {
+    Pack<typename Format::Stored, kPackElements<Format>> stored;
+    TTNN_UNROLL
+    for (int i = 0; i < kPackElements<Format>; ++i) stored.at[i] = Format::encode(wide.at[i]);
+    return bits_as<Raw>(stored);
+  } else {
+    return bits_as<Raw>(wide);
   }
-  return bits_as<Raw>(stored);
+}
+
+/// The float32 sums, rounded to the format. Adding pairs directly gives the same bits, as float32
+/// has more than twice the digits.
+template <class Format>
+__device__ __forceinline__ Raw add_rounded(Raw a, Raw b) {
+  if constexpr (kHasPairs<Format>) {
+    const auto add = [](const std::uint32_t& x, const std::uint32_t& y) {
+      return word_of(__hadd2(reinterpret_cast<const Pair<Format>&>(x),
+                             reinterpret_cast<const Pair<Format>&>(y)));
+    };
+    return {add(a.x, b.x), add(a.y, b.y), add(a.z, b.z), add(a.w, b.w)};
+  } else {
+    return narrow<Format>(combine<ReduceType::Sum>(widen<Format>(a), widen<Format>(b)));
+  }
 }
 
 }  // namespace ttnn_ccl::kernels::cuda

@@ -2,14 +2,12 @@
 // registers, and stores to every receiver, so each byte crosses the memory bus once.
 #include <algorithm>
 
+#include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/tiled.hpp"
 
 namespace ttnn_ccl::kernels::cuda {
 namespace {
-
-constexpr int kThreads = 256;
-constexpr int kTileBytes = kThreads * kPackBytes;
 
 struct Copy {};
 
@@ -47,7 +45,7 @@ template <class Format>
 __device__ __noinline__ void transfer_tile(const Work work, std::int64_t begin, int tile_bytes,
                                            int bytes) {
 #pragma unroll 1
-  for (int at = threadIdx.x * bytes; at < tile_bytes; at += kThreads * bytes) {
+  for (int at = threadIdx.x * bytes; at < tile_bytes; at += kTileThreads * bytes) {
     transfer<Format>(work, begin + at, bytes);
   }
 }
@@ -60,11 +58,11 @@ constexpr bool kHasFastPath = std::is_same_v<Format, Copy> ||
                                                            std::is_same_v<Format, Plain<float>>));
 
 template <class Format, int kCapacity>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kTileThreads, 3)
     run_flows(const __grid_constant__ TiledCall<kCapacity> call) {
   // Neighbouring blocks take the same tile of different chunks, which share pages of memory.
-  const TiledTask& task = call.tasks[blockIdx.x % call.task_count];
-  const std::int64_t begin = std::int64_t{blockIdx.x / call.task_count} * kTileBytes;
+  const TiledTask& task = call.tasks[blockIdx.x];
+  const std::int64_t begin = std::int64_t{blockIdx.z * gridDim.y + blockIdx.y} * kTileBytes;
   const std::int64_t left = task.bytes.count - begin;
   if (left <= 0) return;
   const int tile_bytes = left < kTileBytes ? static_cast<int>(left) : kTileBytes;
@@ -72,6 +70,7 @@ __global__ void __launch_bounds__(kThreads)
   const int bytes = min(task.access_bytes, tile_bytes & -tile_bytes);
   const Work work{task, call.inputs + task.first_device, call.outputs + task.first_device,
                   call.group_size, call.reduction};
+  await_previous_kernel();
 
   if constexpr (kHasFastPath<Format, kCapacity>) {
     if (bytes == kPackBytes) {
@@ -86,22 +85,25 @@ __global__ void __launch_bounds__(kThreads)
 }  // namespace
 
 template <int kCapacity>
-cudaError_t launch(const TiledCall<kCapacity>& call, cudaStream_t stream) {
+cudaError_t launch(const TiledCall<kCapacity>& call, Queue queue) {
   if (call.task_count == 0) return cudaSuccess;
   std::int64_t longest = 0;
   for (int i = 0; i < call.task_count; ++i) longest = std::max(longest, call.tasks[i].bytes.count);
-  const std::int64_t blocks = (longest + kTileBytes - 1) / kTileBytes * call.task_count;
-  if (blocks > INT32_MAX) return cudaErrorInvalidConfiguration;
+  const std::int64_t tiles = ceil_div(longest, kTileBytes);
+  if constexpr (kCapacity == kSmallMesh) {
+    if (is_dense(call)) return launch_dense(call, tiles, queue);
+  }
 
+  const std::int64_t layers = ceil_div(tiles, 65535);  // The most that a grid has in y.
+  const dim3 grid(call.task_count, ceil_div(tiles, layers), layers);
   const auto kernel_for = []<class Format>(Format) { return run_flows<Format, kCapacity>; };
   const auto kernel = call.tasks[0].flow.sources == 1
                           ? kernel_for(Copy{})
                           : visit_format(call.reduction.dtype, kernel_for);
-  kernel<<<static_cast<unsigned>(blocks), kThreads, 0, stream>>>(call);
-  return cudaGetLastError();
+  return start(kernel, call, {.grid = grid, .threads = kTileThreads}, queue);
 }
 
-template cudaError_t launch(const TiledCall<kSmallMesh>&, cudaStream_t);
-template cudaError_t launch(const TiledCall<kLargeMesh>&, cudaStream_t);
+template cudaError_t launch(const TiledCall<kSmallMesh>&, Queue);
+template cudaError_t launch(const TiledCall<kLargeMesh>&, Queue);
 
 }  // namespace ttnn_ccl::kernels::cuda

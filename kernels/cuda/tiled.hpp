@@ -10,6 +10,9 @@
 
 namespace ttnn_ccl::kernels::cuda {
 
+inline constexpr int kTileThreads = 256;
+inline constexpr int kTileBytes = kTileThreads * kPackBytes;
+
 struct TiledTask {
   Chunk bytes;  ///< Measured in bytes, not elements.
   Flow flow;
@@ -28,6 +31,10 @@ struct TiledCall {
 };
 
 template <int kCapacity>
-cudaError_t launch(const TiledCall<kCapacity>& call, cudaStream_t stream);
+cudaError_t launch(const TiledCall<kCapacity>& call, Queue queue);
+
+// The faster kernels, to which launch() gives the calls that they can take.
+bool is_dense(const TiledCall<kSmallMesh>& call);
+cudaError_t launch_dense(const TiledCall<kSmallMesh>& call, std::int64_t tiles, Queue queue);
 
 }  // namespace ttnn_ccl::kernels::cuda

@@ -48,7 +48,7 @@ def test_a_call_is_one_launch(topology):
             ttnn.all_reduce(tensor, topology=topology)
             ttnn.synchronize_device(mesh)
     on_gpu = [e.name for e in profile.events() if e.device_type == torch.autograd.DeviceType.CUDA]
-    assert ["run_flows" in name for name in on_gpu] == [True] * 3
+    assert ["ttnn_ccl" in name for name in on_gpu] == [True] * 3
 
 
 def test_a_list_may_not_mix_the_cpu_with_a_gpu():

@@ -16,6 +16,9 @@ void check(cudaError_t status, const char* doing);
 /// Throws unless `gpu` exists and can run the library's kernels.
 Gpu require_usable(int gpu);
 
+/// See kernels::cuda::Queue.
+bool runs_hopper_code(int gpu);
+
 void synchronize(int gpu);
 
 /// Held from the first launch of a concurrent call to its last, and by whatever makes the driver

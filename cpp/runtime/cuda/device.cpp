@@ -1,4 +1,5 @@
 #include "core/error.hpp"
+#include "kernels/cuda/launch.hpp"
 #include "runtime/cuda/api.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/fork.hpp"
@@ -64,6 +65,14 @@ Gpu require_usable(int gpu) {
     fail("backend cuda:", gpu, " is sm_", all[gpu].compute_capability, "; use sm_75 or later");
   }
   return all[gpu];
+}
+
+bool runs_hopper_code(int gpu) {
+  const DeviceGuard guard(gpu);
+  const OutsideCapture outside;
+  bool hopper = false;
+  check(kernels::cuda::runs_hopper_code(hopper), "loading the kernels");
+  return hopper;
 }
 
 void synchronize(int gpu) {

@@ -34,6 +34,7 @@ Launcher::Launcher(const std::vector<int>& gpus, int devices) {
   for (Site& site : sites_) {
     const DeviceGuard guard(site.gpu);
     if (site.apart.size() > kMaxLaunchesOnAGpu) site.apart.clear();
+    site.hopper = runs_hopper_code(site.gpu);
     site.forked = make_event();
     site.finished = make_event();
     for (auto* parts : {&site.apart, &site.together}) {
@@ -73,7 +74,9 @@ void Launcher::launch(std::span<const Stream> streams, const Start& start) {
             {.lanes = 0,
              .devices = part.devices,
              .cooperative = parts.size() == 1,
-             .stream = part.side_stream ? part.side_stream.get() : stream});
+             // Blocks that start up early would take the places of a peer's.
+             .queue = {part.side_stream ? part.side_stream.get() : stream,
+                       site.hopper && parts.size() == 1}});
     }
     started.push_back({site, stream, capturing, parts.subspan(1)});
   }

@@ -35,6 +35,7 @@ class Launcher {
   };
   struct Site {
     int gpu;
+    bool hopper = false;
     std::vector<Part> apart{};     ///< A launch for each device.
     std::vector<Part> together{};  ///< As few launches as can be.
     OwnedEvent forked{};

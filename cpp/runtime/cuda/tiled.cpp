@@ -11,8 +11,10 @@
 namespace ttnn_ccl::cuda {
 namespace {
 
+using kernels::cuda::Queue;
+
 template <int kCapacity>
-cudaError_t launch_collective(const Launch& launch, cudaStream_t stream) {
+cudaError_t launch_collective(const Launch& launch, Queue queue) {
   kernels::cuda::TiledCall<kCapacity> call;
   call.group_size = launch.groups.size;
   call.reduction = kernels::make_reduction(launch.dtype, launch.op, launch.groups.size);
@@ -24,7 +26,7 @@ cudaError_t launch_collective(const Launch& launch, cudaStream_t stream) {
       const Chunk bytes = in_bytes(launch.chunks_of(group)[index], launch.dtype);
       if (bytes.count == 0) continue;
       if (call.task_count == kCapacity) {  // Only an all_to_all has more chunks than devices.
-        if (const auto status = kernels::cuda::launch(call, stream); status != cudaSuccess)
+        if (const auto status = kernels::cuda::launch(call, queue); status != cudaSuccess)
           return status;
         call.task_count = 0;
       }
@@ -35,38 +37,46 @@ cudaError_t launch_collective(const Launch& launch, cudaStream_t stream) {
           .access_bytes = static_cast<std::int16_t>(access_bytes(bytes, addresses))};
     }
   }
-  return kernels::cuda::launch(call, stream);
+  return kernels::cuda::launch(call, queue);
 }
 
 template <int kCapacity>
 cudaError_t launch_fused(const Launch& launch, const Fusion& fusion, int multiprocessors,
-                         cudaStream_t stream) {
+                         Queue queue) {
   kernels::cuda::FusedCall<kCapacity> call;
   call.dtype = launch.dtype;
   call.fusion = fusion;
   call.aligned = has_aligned_rows(launch);
   call.group_count = launch.groups.count;
   call.group_size = launch.groups.size;
-  // While there are too few rows to fill the GPU, it is quicker to repeat a row's sum than to wait.
-  const std::int64_t device_rows = launch.epilogues.front().rows * std::ssize(launch.epilogues);
-  call.devices_per_block = static_cast<int>(
-      std::clamp<std::int64_t>(ceil_div(device_rows, 2L * multiprocessors), 1, call.group_size));
+  call.most_rows = std::ranges::max(launch.epilogues, {}, &Epilogue::rows).rows;
+  call.most_width = std::ranges::max(launch.epilogues, {}, &Epilogue::width).width;
+  if (call.most_rows == 0) return cudaSuccess;
   std::ranges::copy(launch.inputs, call.inputs);
   std::ranges::copy(launch.epilogues, call.devices);
-  return kernels::cuda::launch(call, stream);
+  if constexpr (kCapacity == kernels::cuda::kSmallMesh) {
+    if (fits_in_registers(call, queue)) return launch_in_registers(call, multiprocessors, queue);
+  }
+  // While there are too few rows to fill the GPU, it is quicker to repeat a row's sum than to wait.
+  const std::int64_t device_rows = call.most_rows * std::ssize(launch.epilogues);
+  call.devices_per_block = static_cast<int>(
+      std::clamp<std::int64_t>(ceil_div(device_rows, 2L * multiprocessors), 1, call.group_size));
+  return kernels::cuda::launch(call, queue);
 }
 
 class TiledExecutor final : public Executor {
  public:
   explicit TiledExecutor(int gpu)
-      : gpu_(gpu), multiprocessors_(require_usable(gpu).multiprocessors) {}
+      : gpu_(gpu),
+        multiprocessors_(require_usable(gpu).multiprocessors),
+        hopper_(runs_hopper_code(gpu)) {}
 
   void run(const Launch& launch) override {
     const DeviceGuard guard(gpu_);
-    auto* const stream = static_cast<cudaStream_t>(launch.streams.front());
+    const Queue queue{static_cast<cudaStream_t>(launch.streams.front()), hopper_};
     with_capacity(launch, [&](auto capacity) {
-      check(launch.fusion ? launch_fused<capacity>(launch, *launch.fusion, multiprocessors_, stream)
-                          : launch_collective<capacity>(launch, stream),
+      check(launch.fusion ? launch_fused<capacity>(launch, *launch.fusion, multiprocessors_, queue)
+                          : launch_collective<capacity>(launch, queue),
             "launching a collective");
     });
   }
@@ -76,6 +86,7 @@ class TiledExecutor final : public Executor {
  private:
   int gpu_;
   int multiprocessors_;
+  bool hopper_;
 };
 
 }  // namespace
