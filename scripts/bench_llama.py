@@ -32,6 +32,7 @@ def main() -> None:
     parser.add_argument("--model", default="HuggingFaceTB/SmolLM2-135M-Instruct", help="or: random")
     parser.add_argument("--backend", default="cpu")
     parser.add_argument("--dtype", default="float32")
+    parser.add_argument("--devices", type=int, nargs="+", default=[1, 2, 8])
     args = parser.parse_args()
 
     scratch = tempfile.TemporaryDirectory()
@@ -44,8 +45,8 @@ def main() -> None:
     runs: dict[str, Callable[[], object]] = {
         "transformers": lambda: peer.generate(ids, do_sample=False, **lengths).tolist()
     }
-    for shape in ((1, 1), (1, 2), (1, 8)):
-        mesh = ttnn.open_mesh_device(shape, backend=args.backend)
+    for devices in args.devices:
+        mesh = ttnn.open_mesh_device((1, devices), backend=args.backend)
         for fused in (True, False):
             model = llama.Llama(args.model, mesh, dtype=getattr(ttnn, args.dtype), fused=fused)
             name = f"{mesh.shape}{'' if fused else ', not fused'}"

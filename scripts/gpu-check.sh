@@ -41,7 +41,7 @@ stage_bench() {
     $bench --op all_reduce_fused --peers compiled-stacked,compiled-by-hand &&
     $bench --op all_reduce_fused --execution concurrent --strategy oneshot,twoshot --peers none \
       --rows 1,2,4,8,64,1024 &&
-    python3 scripts/bench_llama.py --model random --backend cuda --dtype bfloat16
+    python3 scripts/bench_llama.py --model random --backend cuda --dtype bfloat16 --devices 8
 }
 
 failed=0

@@ -10,14 +10,13 @@ from torch.compiler import is_compiling
 from ttnn_ccl import _compiling, _core
 from ttnn_ccl._block_collectives import for_block_floats
 from ttnn_ccl._compiling import LISTS, holds_torch_tensors
-from ttnn_ccl._dtypes import BLOCK_FLOATS
 from ttnn_ccl._enums import AllReduceStrategy, ReduceType, Topology, code_of
 from ttnn_ccl._errors import ArgumentTypeError
 from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice
-from ttnn_ccl._operands import STACK, form_of
+from ttnn_ccl._operands import form_of
 from ttnn_ccl._replay.trace import captures
-from ttnn_ccl._tensor import Shards, Tensor, make_tensor, mesh_of
+from ttnn_ccl._tensor import Shards, Tensor
 
 Operand = TypeVar("Operand", Tensor, list[Tensor], list[torch.Tensor], list[NDArray[Any]])
 
@@ -66,24 +65,6 @@ def run_collective(
             op, input_tensor, own_arguments,
             cluster_axis, mesh_device, num_links, topology, output_tensor,
         )  # fmt: skip
-    links = _DIRECT if topology is None else code_of(op, "topology", topology, Topology)
-    if (
-        type(input_tensor) is Tensor
-        and output_tensor is mesh_device is memory_config is None
-        and not captures
-        and input_tensor._dtype not in BLOCK_FLOATS
-    ):
-        # The usual call, for which a Form would be a sixth of the time.
-        data = input_tensor._live(op)
-        mesh = input_tensor._mesh or mesh_of(op, input_tensor)
-        data, replicated = kernel(
-            mesh._core, data, input_tensor._replicated_axes(), STACK, None,
-            cluster_axis, links, num_links, *own_arguments,
-        )  # fmt: skip
-        return make_tensor(
-            data, mesh, replicated, input_tensor._layout, input_tensor._memory_config
-        )
-
     form = form_of(op, input_tensor, mesh_device, cluster_axis is not None)
     if form.block is not None:
         kernel = for_block_floats(op, kernel, form.block)
@@ -96,7 +77,7 @@ def run_collective(
         form.results,
         None if output_tensor is None else form.shards_of("output_tensor", output_tensor),
         cluster_axis,
-        links,
+        _DIRECT if topology is None else code_of(op, "topology", topology, Topology),
         num_links,
         *own_arguments,
     )
@@ -130,6 +111,13 @@ def all_gather(
         memory_config: Carried by the result. None means the input's.
         output_tensor: Written and returned, in place of a new tensor.
     """
+    if (
+        type(input_tensor) is Tensor
+        and output_tensor is mesh_device is memory_config is None
+        and not (tuning or captures)
+        and (done := _core.try_all_gather(input_tensor, cluster_axis, topology, num_links, dim))
+    ):
+        return done
     result: Operand = run_collective(
         "all_gather", _core.all_gather, (dim,), input_tensor,
         cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
@@ -191,6 +179,17 @@ def reduce_scatter(
     After `dim` comes `math_op` (by default Sum), or in the older form `cluster_axis, mesh_device,
     math_op`. `scatter_dim` is the older name of `dim`. For the rest, see `all_gather`.
     """
+    if (
+        type(input_tensor) is Tensor
+        and output_tensor is mesh_device is memory_config is scatter_dim is None
+        and not (tuning or captures or positional or dim is None)
+        and (
+            done := _core.try_reduce_scatter(
+                input_tensor, cluster_axis, topology, num_links, dim, math_op
+            )
+        )
+    ):
+        return done
     op = "reduce_scatter"
     if (dim is None) == (scatter_dim is None):
         raise ArgumentTypeError(f"{op}: give either dim or its older name, scatter_dim")
@@ -223,6 +222,17 @@ def all_reduce(
     `output_tensor` may be the input. `strategy` never changes a result. For the rest, see
     `all_gather`.
     """
+    if (
+        type(input_tensor) is Tensor
+        and output_tensor is mesh_device is memory_config is None
+        and not (tuning or captures)
+        and (
+            done := _core.try_all_reduce(
+                input_tensor, cluster_axis, topology, num_links, math_op, strategy
+            )
+        )
+    ):
+        return done
     op = "all_reduce"
     codes = (
         code_of(op, "math_op", math_op, ReduceType),

@@ -1,5 +1,5 @@
 from collections.abc import Sequence
-from typing import Protocol, TypeAlias, TypedDict, final, type_check_only
+from typing import Protocol, TypeAlias, TypedDict, TypeVar, final, type_check_only
 
 import torch
 
@@ -49,6 +49,14 @@ mesh_partition: _Collective  # own: dim
 all_broadcast: _Collective  # own: the rank whose entry it gives
 broadcast: _Collective  # own: the sender's index
 point_to_point: _Collective  # own: the sender's and the receiver's index
+
+_Tensor = TypeVar("_Tensor")
+
+# Shortcuts for a plain ttnn_ccl.Tensor, which give None at anything else. After the tensor come
+# cluster_axis, topology, num_links and the op's own arguments, all as the user gave them.
+def try_all_gather(tensor: _Tensor, /, *arguments: object) -> _Tensor | None: ...
+def try_reduce_scatter(tensor: _Tensor, /, *arguments: object) -> _Tensor | None: ...
+def try_all_reduce(tensor: _Tensor, /, *arguments: object) -> _Tensor | None: ...
 
 _Operand: TypeAlias = tuple[_Shards, int] | None  # With the axes that it is replicated along.
 

@@ -21,7 +21,7 @@ from ttnn_ccl._tensor import Shards, Tensor, check_tensor, make_tensor, mesh_of
 _Result = TypeVar("_Result")
 
 # The forms of a result, as in TorchHost::Results.
-STACK, _VIEWS, _SEPARATE = range(3)
+_STACK, _VIEWS, _SEPARATE = range(3)
 
 
 class SeparateResults(list[torch.Tensor]):
@@ -75,7 +75,7 @@ class _MeshForm(Form):
     def __init__(self, op: str, tensor: Tensor, mesh_device: MeshDevice | None) -> None:
         self.op = op
         self.given = tensor
-        self.results = STACK
+        self.results = _STACK
         self.block = block_float(tensor._dtype)
         self.data = tensor._live(op)
         self.mesh = mesh_of(op, tensor)

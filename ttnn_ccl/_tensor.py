@@ -26,6 +26,7 @@ Shards: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
 class Tensor:
     """A shard on each device of a mesh, or on the host. `from_torch` makes one."""
 
+    # cpp/bindings/shortcuts.cpp reads and fills these too.
     __slots__ = (
         "__weakref__",
         "_base",

@@ -71,5 +71,6 @@ PYBIND11_MODULE(_core, module) {
   bind_machine(module);
   bind_mesh(module);
   bind_collectives(module);
+  bind_shortcuts(module);
   bind_programs(module);
 }

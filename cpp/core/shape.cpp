@@ -21,11 +21,11 @@ std::int64_t volume(std::span<const std::int64_t> dims) {
 }
 
 std::int64_t byte_size(std::span<const std::int64_t> dims, DType dtype) {
-  const std::int64_t count = volume(dims);
-  if (count > kMaxBytes / element_size(dtype)) {
+  std::int64_t bytes = 0;
+  if (__builtin_mul_overflow(volume(dims), element_size(dtype), &bytes) || bytes > kMaxBytes) {
     fail<OutOfMemoryError>("out of memory: no device can hold shape ", to_string(dims));
   }
-  return count * element_size(dtype);
+  return bytes;
 }
 
 std::string to_string(std::span<const std::int64_t> dims) {

@@ -32,9 +32,13 @@ void check_shapes(const MeshDevice& mesh, const ShardShapes& shapes) {
 
 }  // namespace
 
-ShardShapes::ShardShapes(std::vector<Shape> shapes) : shapes_(std::move(shapes)) {
-  if (shapes_.empty()) fail("tensor: no shapes; give one, or one for each device");
-  if (std::ranges::count(shapes_, shapes_.front()) == std::ssize(shapes_)) shapes_.resize(1);
+ShardShapes::ShardShapes(std::vector<Shape> shapes) {
+  if (shapes.empty()) fail("tensor: no shapes; give one, or one for each device");
+  if (std::ranges::count(shapes, shapes.front()) == std::ssize(shapes)) {
+    common_ = std::move(shapes.front());
+  } else {
+    each_ = std::move(shapes);
+  }
 }
 
 struct Tensor::State {

@@ -15,15 +15,18 @@ namespace ttnn_ccl {
 /// The shape of each device's shard, or one shape that all of them have.
 class ShardShapes {
  public:
-  ShardShapes(Shape shape) { shapes_.push_back(std::move(shape)); }  // NOLINT: implicit on purpose
+  ShardShapes(Shape shape) : common_(std::move(shape)) {}  // NOLINT: implicit on purpose
   explicit ShardShapes(std::vector<Shape> shapes);
 
-  bool is_uniform() const { return shapes_.size() == 1; }
-  const Shape& operator[](int device) const { return shapes_[is_uniform() ? 0 : device]; }
-  const std::vector<Shape>& distinct() const { return shapes_; }
+  bool is_uniform() const { return each_.empty(); }
+  const Shape& operator[](int device) const { return is_uniform() ? common_ : each_[device]; }
+  std::span<const Shape> distinct() const {
+    return is_uniform() ? std::span(&common_, 1) : std::span(each_);
+  }
 
  private:
-  std::vector<Shape> shapes_;
+  Shape common_;
+  std::vector<Shape> each_;
 };
 
 /// A dense, row-major shard on every device of a mesh. Copies of a Tensor share its memory.

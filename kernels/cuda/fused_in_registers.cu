@@ -130,7 +130,8 @@ __global__ void __launch_bounds__(kMaxBlockThreads, 1)
     return narrow<Format>(reduce_packs<Format, ReduceType::Sum>({.sources = sources}, load));
   };
   // With the usual size as a constant, a short call takes a sixth less.
-  const Raw sum = call.group_size == kOctet ? sum_of(kOctet) : sum_of(call.group_size);
+  const Raw sum =
+      __builtin_expect(call.group_size == kOctet, 1) ? sum_of(kOctet) : sum_of(call.group_size);
   if constexpr (!kLoadsEarly) load_residuals();
 
   Pack<float, kDevices> squares;
@@ -218,7 +219,7 @@ cudaError_t launch_in_registers(FusedCall<kSmallMesh>& call, int multiprocessors
 
   // Fetching further ahead than this overfills L2.
   const std::int64_t rows_at_once = multiprocessors * kMaxBlockQuads / quads;
-  const bool streams = call.group_size == kOctet && call.most_rows > rows_at_once;
+  const bool streams = call.group_size == kOctet && 3 * call.most_rows > rows_at_once;
   call.rows_ahead = streams ? static_cast<int>(rows_at_once * 2 / 5) : 0;
 
   const Quantization quantization = call.fusion.quantization;

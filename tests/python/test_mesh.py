@@ -153,3 +153,17 @@ def test_tile_layout_pads_only_the_reported_shape(mesh):
     assert ttnn.all_gather(tiled, -1, 0).padded_shape == [3, 64, 64]
     plain = ttnn.from_torch(torch.ones(3, 20))
     assert (plain.layout, plain.padded_shape) == (ttnn.ROW_MAJOR_LAYOUT, [3, 20])
+
+
+@pytest.mark.parametrize(
+    ("op", "arguments"),
+    [(ttnn.all_gather, (1,)), (ttnn.reduce_scatter, (1,)), (ttnn.all_reduce, ())],
+)
+def test_the_shortcut_makes_the_same_tensor_as_the_long_way(mesh, op, arguments):
+    options = {"layout": ttnn.TILE_LAYOUT, "memory_config": ttnn.L1_MEMORY_CONFIG}
+    tensor = ttnn.from_torch(torch.randn(3, 8), device=mesh, **options)
+    short = op(tensor, *arguments, cluster_axis=1)
+    long = op(tensor, *arguments, cluster_axis=1, mesh_device=mesh)
+    assert torch.equal(short._data, long._data)
+    for slot in set(ttnn.Tensor.__slots__) - {"__weakref__", "_data"}:
+        assert getattr(short, slot) == getattr(long, slot), slot

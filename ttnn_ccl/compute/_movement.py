@@ -18,6 +18,8 @@ from ttnn_ccl._shapes import MeshShape, Shape
 from ttnn_ccl._tensor import Tensor, check_tensor, make_tensor
 from ttnn_ccl.compute._dispatch import Kernel, aligned, axis_of, dispatch
 
+_WITH_SIGN = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
 
 def copy_of(
     op: str,
@@ -210,6 +212,11 @@ def concat(
     return dispatch("concat", kernel, tensors, dtype, memory_config, tuning)
 
 
+def _signed(tensor: torch.Tensor) -> torch.Tensor:
+    """CUDA cannot index wide unsigned integers, so they go as the same bits with a sign."""
+    return tensor.view(_WITH_SIGN.get(tensor.dtype, tensor.dtype))
+
+
 def _look_up(ids: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
     if ids.is_floating_point() or ids.dtype is torch.bool:
         raise ValueError("the ids must be integers")
@@ -223,7 +230,8 @@ def _look_up(ids: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
         ids = ids.clamp(0, rows - 1)
     elif len(wrong := ids[(ids < 0) | (ids >= rows)]):
         raise ValueError(f"id {int(wrong[0])} is out of range; the table has {rows} rows")
-    return table[aligned(torch.arange(len(table), device=table.device), ids.ndim), ids]
+    devices = aligned(torch.arange(len(table), device=table.device), ids.ndim)
+    return _signed(table)[devices, ids].view(table.dtype)
 
 
 def embedding(

@@ -1,6 +1,7 @@
 #include "runtime/cuda/launcher.hpp"
 
 #include <algorithm>
+#include <ranges>
 
 namespace ttnn_ccl::cuda {
 namespace {
@@ -33,7 +34,7 @@ Launcher::Launcher(const std::vector<int>& gpus, int devices) {
   }
   for (Site& site : sites_) {
     const DeviceGuard guard(site.gpu);
-    if (site.apart.size() > kMaxLaunchesOnAGpu) site.apart.clear();
+    if (sites_.size() > 1 || site.apart.size() > kMaxLaunchesOnAGpu) site.apart.clear();
     site.hopper = runs_hopper_code(site.gpu);
     site.forked = make_event();
     site.finished = make_event();
@@ -69,7 +70,9 @@ void Launcher::launch(std::span<const Stream> streams, const Start& start) {
     for (const Part& part : parts.subspan(1)) {
       check(cudaStreamWaitEvent(part.side_stream.get(), site.forked.get()), kDoing);
     }
-    for (const Part& part : parts) {
+    // The caller's stream goes last. Another thread's copy on it could else wait for a kernel that
+    // spins, and keep the driver from launching that kernel's peers.
+    for (const Part& part : parts | std::views::reverse) {
       start(site.gpu, part.first_device,
             {.lanes = 0,
              .devices = part.devices,

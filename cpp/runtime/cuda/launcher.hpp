@@ -12,9 +12,9 @@ namespace ttnn_ccl::cuda {
 
 /// Starts the kernels of a concurrent call, which must all run at the same time.
 ///
-/// A mesh that names one GPU is one launch. A mesh that lists a GPU for each device has a launch
-/// and a stream for each: the caller's for the first device on a GPU, and for any other a stream
-/// that forks from it and joins it again.
+/// Consecutive devices on one GPU share a launch. But a mesh that lists one and the same GPU for
+/// each device has a launch for each, to stand in for several GPUs. A GPU's first launch is on the
+/// caller's stream, and any other on a stream that forks from it and joins it again.
 class Launcher {
  public:
   Launcher(const std::vector<int>& gpus, int devices);

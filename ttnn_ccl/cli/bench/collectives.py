@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import torch
@@ -18,16 +17,27 @@ from ttnn_ccl.cli.bench.timing import Call
 
 
 def _our_calls(case: Case, tensor: Tensor) -> dict[AllReduceStrategy, Call]:
-    options: dict[str, Any] = {"topology": case.topology, "num_links": case.num_links}
-    if case.reduces:
-        options["math_op"] = case.math_op
-    if case.as_list:
-        options["mesh_device"] = tensor.device()
-    operand = list(shards_of(tensor)) if case.as_list else tensor
-    op = getattr(ttnn_ccl, case.op)
+    """Closures, since `partial` would add a microsecond of its own for the keywords."""
+    x: Any = list(shards_of(tensor)) if case.as_list else tensor
+    mesh = tensor.device() if case.as_list else None
+    op, links, topology = case.math_op, case.num_links, case.topology
+
+    def all_gather() -> object:
+        return ttnn_ccl.all_gather(x, -1, mesh_device=mesh, num_links=links, topology=topology)
+
+    def reduce_scatter() -> object:
+        return ttnn_ccl.reduce_scatter(
+            x, -1, math_op=op, mesh_device=mesh, num_links=links, topology=topology
+        )
+
+    def all_reduce(strategy: AllReduceStrategy) -> Call:
+        return lambda: ttnn_ccl.all_reduce(
+            x, math_op=op, strategy=strategy, mesh_device=mesh, num_links=links, topology=topology
+        )
+
     if case.is_all_reduce:
-        return {each: partial(op, operand, strategy=each, **options) for each in case.strategies}
-    return {AllReduceStrategy.AUTO: partial(op, operand, dim=-1, **options)}
+        return {each: all_reduce(each) for each in case.strategies}
+    return {AllReduceStrategy.AUTO: reduce_scatter if case.reduces else all_gather}
 
 
 def check_runs(case: Case, hardware: Hardware) -> None:
