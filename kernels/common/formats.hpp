@@ -30,18 +30,18 @@ struct BFloat16 {
     return bits_as<Like<float, U>>(code << 16);
   }
 
-  /// The nearest bfloat16, as a float32.
+  /// The nearest bfloat16, as a float32. A NaN survives only if its low half is zero.
   template <class F>
-  TTNN_INLINE F round(F value) {
+  TTNN_INLINE F round_number(F value) {
     const auto bits = bits_as<Like<std::uint32_t, F>>(value);
-    const auto nearest = bits + 0x7FFFU + (bits >> 16 & 1U);
-    const auto is_nan = value != value;  // NOLINT(misc-redundant-expression)
-    return bits_as<F>((is_nan ? bits | 0x400000U : nearest) & 0xFFFF0000U);
+    return bits_as<F>((bits + 0x7FFFU + (bits >> 16 & 1U)) & 0xFFFF0000U);
   }
 
   template <class F>
   TTNN_INLINE Like<std::uint32_t, F> encode(F value) {
-    return bits_as<Like<std::uint32_t, F>>(round(value)) >> 16;
+    using U = Like<std::uint32_t, F>;
+    const auto is_nan = value != value;  // NOLINT(misc-redundant-expression)
+    return (is_nan ? bits_as<U>(value) | 0x400000U : bits_as<U>(round_number(value))) >> 16;
   }
 };
 

@@ -8,25 +8,37 @@ namespace ttnn_ccl::kernels::cpu {
 
 constexpr int kPrefetchedElements = 3 * kSpan;
 
-/// Of values that are rounded already.
-template <class Format>
-TTNN_INLINE auto to_stored(Floats values) {
-  if constexpr (std::is_same_v<Format, BFloat16>) {
-    return pack_codes<std::uint16_t>(bits_as<Native<std::uint32_t>>(values) >> 16);
-  } else if constexpr (kIsNarrow<Format>) {
-    return narrow<Format>(values);
-  } else {
-    return values;
+/// Writes a span of the vectors that `values(i)` gives. bfloat16 ones must be rounded already.
+template <class Format, class Values>
+TTNN_INLINE void write_span(const SpanWriter& writer, const Values& values) {
+  using Stored = typename Format::Stored;
+  constexpr int kAtOnce = std::is_same_v<Format, Float16> ? 1 : 4 / sizeof(Stored);
+  for (int i = 0; i < kSpan / kLanes / kAtOnce; ++i) {
+    if constexpr (!kIsNarrow<Format>) {
+      writer.put(i, values(i));
+    } else if constexpr (kAtOnce == 1) {
+      writer.put(i, narrow<Format>(values(i)));
+    } else {
+      Pack<Native<std::uint32_t>, kAtOnce> codes;
+      TTNN_UNROLL
+      for (int k = 0; k < kAtOnce; ++k) {
+        const Floats value = values(i * kAtOnce + k);
+        codes.at[k] = std::is_same_v<Format, BFloat16> ? bits_as<Native<std::uint32_t>>(value) >> 16
+                                                       : Format::encode(value);
+      }
+      writer.put(i, pack_codes<Stored>(codes));
+    }
   }
 }
 
+/// Every NaN here is quiet and has no low bits to carry from: see SpanReader.
 template <class Format>
 TTNN_INLINE Floats rounded(Floats values) {
   if constexpr (std::is_same_v<Format, Float16>) {
     const auto stored = narrow<Format>(values);
     return widen<Format>(reinterpret_cast<const std::byte*>(&stored));
   } else if constexpr (kIsNarrow<Format>) {
-    return Format::round(values);
+    return Format::round_number(values);
   } else {
     return values;
   }
@@ -103,12 +115,20 @@ static double add_row(const Fusion& fusion, const Epilogue device, std::int64_t 
       __builtin_prefetch(device.z + ahead, 1);
     }
     Span squares;
-    for (int i = 0; i < kSpan / kLanes; ++i) {
-      Floats z = sum[i];
-      if (bias) z = rounded<Format>(z + bias[i]);
-      if (residual) z = rounded<Format>(z + residual[i]);
-      output.put(i, to_stored<Format>(z));
-      squares.at[i] = z * z;
+    const auto write = [&](const auto& z_at) TTNN_LAMBDA {
+      write_span<Format>(output, [&](int i) TTNN_LAMBDA {
+        const Floats z = z_at(i);
+        squares.at[i] = z * z;
+        return z;
+      });
+    };
+    if (residual && !bias) {
+      write([&](int i) TTNN_LAMBDA { return rounded<Format>(sum[i] + residual[i]); });
+    } else {
+      write([&](int i) TTNN_LAMBDA {
+        const Floats z = bias ? rounded<Format>(sum[i] + bias[i]) : sum[i];
+        return residual ? rounded<Format>(z + residual[i]) : z;
+      });
     }
     add_to_columns(squares, columns);
   }
@@ -137,9 +157,9 @@ static void normalize_row(const Fusion& fusion, const Epilogue device, std::int6
     // A loop for each job: GCC does not hoist the constants of a step that is under a condition.
     Span y;
     for (int i = 0; i < kSpan / kLanes; ++i) y.at[i] = rounded<Format>(z[i] * factor * weight[i]);
-    for (int i = 0; norm && i < kSpan / kLanes; ++i) norm.put(i, to_stored<Format>(y.at[i]));
-    for (int i = 0; fp8 && i < kSpan / kLanes; ++i)
-      fp8.put(i, narrow<Float8E4M3>(y.at[i] * inverse_scale));
+    if (norm) write_span<Format>(norm, [&](int i) TTNN_LAMBDA { return y.at[i]; });
+    if (fp8)
+      write_span<Float8E4M3>(fp8, [&](int i) TTNN_LAMBDA { return y.at[i] * inverse_scale; });
     if (to_nvfp4) write_nvfp4(y, scale, device, grid, row, first, count);
   }
   if (to_nvfp4) pad_scales(device.scales, grid, row, 0, 1);

@@ -44,7 +44,11 @@ class SpanReader {
     if constexpr (kIsNarrow<Format>) {
       if (!float32_) return widen<Format>(from_ + i * kVectorBytes / 2);
     }
-    return load_vector<Floats>(from_ + i * kVectorBytes);
+    const auto values = load_vector<Floats>(from_ + i * kVectorBytes);
+    if constexpr (!std::is_same_v<Format, BFloat16>) return values;
+    // Then no NaN in the row has low bits, and rounding need not look out for one.
+    return values == values ? values
+                            : Floats{} + __builtin_nanf("");  // NOLINT(misc-redundant-expression)
   }
 
  private:

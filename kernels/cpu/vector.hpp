@@ -142,6 +142,28 @@ TTNN_INLINE auto pack_codes(Native<std::uint32_t> codes) {
 #endif
 }
 
+/// The same for as many vectors as fill one, which takes AVX2 a third of the shuffles.
+template <class Stored>
+TTNN_INLINE auto pack_codes(const Pack<Native<std::uint32_t>, 4 / sizeof(Stored)>& codes) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+  const auto words = [&](int i) {
+    return _mm256_packus_epi32(bits_as<__m256i>(codes.at[i]), bits_as<__m256i>(codes.at[i + 1]));
+  };
+  if constexpr (sizeof(Stored) == 2) {
+    return _mm256_permute4x64_epi64(words(0), 0b11'01'10'00);
+  } else {
+    return _mm256_permutevar8x32_epi32(_mm256_packus_epi16(words(0), words(2)),
+                                       _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+  }
+#else
+  Pack<Like<Stored, Native<std::uint32_t>>, 4 / sizeof(Stored)> packed;
+  TTNN_UNROLL
+  for (std::size_t i = 0; i < 4 / sizeof(Stored); ++i)
+    packed.at[i] = pack_codes<Stored>(codes.at[i]);
+  return packed;
+#endif
+}
+
 template <class Format>
 TTNN_INLINE auto narrow(Native<float> values) {
   using Stored [[maybe_unused]] = Like<typename Format::Stored, Native<float>>;

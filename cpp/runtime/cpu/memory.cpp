@@ -23,7 +23,6 @@ using kernels::cpu::kLineBytes;
 constexpr std::int64_t kMinCachedBytes = std::int64_t{64} << 10;  // malloc reuses smaller blocks.
 constexpr std::int64_t kHugePage = std::int64_t{2} << 20;
 constexpr std::int64_t kCheckAvailableFrom = std::int64_t{256} << 20;
-constexpr std::int64_t kMinReclaimableBytes = std::int64_t{1} << 30;
 constexpr std::size_t kMaxCachedBlocks = 64;
 
 struct Mapping {
@@ -83,8 +82,6 @@ class Cache {
       munmap(mapping.data, mapping.bytes);
       return;
     }
-    // The kernel may take these pages back if memory runs short. Until then they stay mapped.
-    if (mapping.bytes >= kMinReclaimableBytes) madvise(mapping.data, mapping.bytes, MADV_FREE);
     {
       const std::scoped_lock lock(process_mutex());
       idle_.push_front(mapping);

@@ -213,3 +213,13 @@ def test_bad_arguments(backend, message):
     bad = {name: per_device(value) for name, value in BAD_ARGUMENTS[message].items()}
     with pytest.raises(ttnn.Error, match=f"all_reduce_fused: .*{message}"):
         ttnn.all_reduce_fused(**({"fusion_op": NVFP4} | good | bad))
+
+
+@pytest.mark.parametrize("name", ["x", "residual", "bias", "norm_weight"])
+def test_a_nan_with_every_bit_set_stays_a_nan(target, name):
+    problem = Problem.random(2, (1, 40), torch.bfloat16, bias=True, parameter_dtype=torch.float32)
+    tensor = getattr(problem, name)[0]
+    tensor.view(torch.int16 if tensor.itemsize == 2 else torch.int32)[..., 3] = -1
+    with target.open((2,)) as mesh:
+        norm = problem.run(mesh, Op.RESIDUAL_RMS_NORM)["norm"][0]
+    assert norm.isnan().sum() == (1 if name == "norm_weight" else 40)
