@@ -84,7 +84,7 @@ struct MiniFloat {
     const U steps = bits_as<U>(bits_as<F>(clamped) + bits_as<F>(aligner)) - aligner;
     const U sign = bits_as<U>(value) >> (31 - kSignBit) & (1U << kSignBit);
     const U code = (steps + ((exponent - kMinNormal) >> kDropped)) | sign;
-    return magnitude > kFloatInfinity ? U{} + kNan : code;
+    return value != value ? U{} + kNan : code;  // NOLINT(misc-redundant-expression)
   }
 };
 

@@ -112,7 +112,10 @@ TTNN_INLINE Native<float> widen(const std::byte* from) {
 #elif defined(__AVX2__)
   if constexpr (kIsHalf) return _mm256_cvtph_ps(bits_as<__m128i>(stored));
   if constexpr (sizeof stored == 16) {
-    return Format::decode(bits_as<Codes>(_mm256_cvtepu16_epi32(bits_as<__m128i>(stored))));
+    constexpr Codes kToHighHalves{0x0100FFFF, 0x0302FFFF, 0x0504FFFF, 0x0706FFFF,
+                                  0x0908FFFF, 0x0B0AFFFF, 0x0D0CFFFF, 0x0F0EFFFF};
+    const __m256i twice = _mm256_broadcastsi128_si256(bits_as<__m128i>(stored));
+    return bits_as<Native<float>>(_mm256_shuffle_epi8(twice, bits_as<__m256i>(kToHighHalves)));
   }
 #endif
   return Format::decode(__builtin_convertvector(stored, Codes));
