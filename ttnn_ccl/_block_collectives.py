@@ -50,7 +50,9 @@ def _move(
 ) -> tuple[Shards, int]:
     moved, replicated = kernel(mesh, shards, *options)
     before = _widths(shards)
-    if op in _GATHERS:
+    if len(shards) == 1:  # Other processes may have other widths.
+        keeps_blocks = False
+    elif op in _GATHERS:
         keeps_blocks = before == _widths(moved) or all(width % BLOCK == 0 for width in before)
     else:  # Rows may be cut into a part for each device of a group, whose size divides the mesh's.
         keeps_blocks = all(width % (BLOCK * len(shards)) == 0 for width in before)

@@ -66,6 +66,8 @@ def run_collective(
             cluster_axis, mesh_device, num_links, topology, output_tensor,
         )  # fmt: skip
     form = form_of(op, input_tensor, mesh_device, cluster_axis is not None)
+    if form.mesh._direct_core is None:
+        kernel = form.mesh._relayed(op, kernel)
     if form.block is not None:
         kernel = for_block_floats(op, kernel, form.block)
     if captures:

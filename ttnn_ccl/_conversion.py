@@ -18,7 +18,7 @@ from ttnn_ccl._mappers import MeshToTensor, TensorToMesh
 from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._replay.trace import captures, check_one_capture, recorded, refuse_in_capture
-from ttnn_ccl._storage import store
+from ttnn_ccl._storage import own_part, store
 from ttnn_ccl._tensor import Shards, Tensor, check_tensor, make_tensor
 
 
@@ -101,8 +101,7 @@ def from_callback(
     op = "from_callback"
     if not callable(shard_of):
         raise ArgumentTypeError(f"{op}: got {shard_of!r}; give a function of a device's index")
-    indices = range(check_mesh(op, device).get_num_devices())
-    shards = [_as_torch(op, shard_of(index)) for index in indices]
+    shards = [_as_torch(op, shard_of(index)) for index in check_mesh(op, device)._local]
     return _from_shards(op, shards, dtype, layout, device, memory_config)
 
 
@@ -126,10 +125,10 @@ def to_torch(
     if mesh_composer is not None:
         if not isinstance(mesh_composer, MeshToTensor):
             raise ArgumentTypeError(f"{op}: mesh_composer is {mesh_composer!r}; use a composer")
-        return mesh_composer._join([shard.to("cpu", target) for shard in shards])
-    if len(shards) > 1:
+        return mesh_composer._join([shard.to("cpu", target) for shard in tensor._all_shards(op)])
+    if (count := len(shards) if tensor._mesh is None else tensor._mesh.get_num_devices()) > 1:
         raise ArgumentError(
-            f"{op}: the tensor has {len(shards)} shards; "
+            f"{op}: the tensor has {count} shards; "
             "give a mesh_composer, or pick one with get_device_tensors"
         )
     return shards[0].to("cpu", target, copy=True)
@@ -142,11 +141,13 @@ def _moved(op: str, tensor: Tensor, mesh: MeshDevice | None, memory_config: obje
             refuse_in_capture(op, end, "copy between its mesh and the host or another mesh")
         if tensor._mesh is not None:
             tensor._mesh._check_results()
+        shards = tensor._all_shards(op)
     replicated = tensor._replicated_axes()
     mesh_shape = tensor._mesh_shape if tensor._mesh is None else tensor._mesh.shape
-    if mesh is not None and len(shards) == 1:
+    is_elsewhere = mesh is not None and mesh is not tensor._mesh
+    if mesh is not None and is_elsewhere and len(shards) == 1:
         shards, replicated, mesh_shape = shards * mesh.get_num_devices(), mesh._all_axes, mesh.shape
-    if mesh is not None and len(shards) != mesh.get_num_devices():
+    if mesh is not None and is_elsewhere and len(shards) != mesh.get_num_devices():
         raise ArgumentError(
             f"{op}: the tensor has {len(shards)} shards; "
             f"a {mesh.shape} mesh takes 1 or {mesh.get_num_devices()}"
@@ -155,7 +156,8 @@ def _moved(op: str, tensor: Tensor, mesh: MeshDevice | None, memory_config: obje
     block = block_float(tensor._dtype)
     moved = make_tensor(data, mesh, replicated, tensor._layout, memory_config, block)
     moved._mesh_shape = mesh_shape or moved._mesh_shape
-    moved._mapping = tensor._mapping if len(shards) == len(tensor._live(op)) else None
+    had = len(tensor._live(op)) if tensor._mesh is None else tensor._mesh.get_num_devices()
+    moved._mapping = tensor._mapping if mesh is None or mesh.get_num_devices() == had else None
     return moved
 
 
@@ -209,7 +211,14 @@ def copy_host_to_device_tensor(
             "give a tensor on the host, and then one on a mesh"
         )
     refuse_in_capture(op, mesh, "copy from the host")
-    _check_fits(op, host_tensor, device_tensor)
+    is_for_all = len(sources) == 1
+    if len(sources) not in (1, mesh.get_num_devices()):
+        raise ArgumentError(
+            f"{op}: the host tensor has {len(sources)} shards; give 1 or {mesh.get_num_devices()}"
+        )
+    if not is_for_all:
+        sources = tuple(own_part(mesh, sources))
+    _check_fits(op, host_tensor, device_tensor, sources)
 
     with torch.inference_mode():  # The only mode in which tensors of any mode may be written.
         if len(sources) == 1 and not isinstance(data, tuple):
@@ -217,24 +226,20 @@ def copy_host_to_device_tensor(
         else:
             for target, source in zip(data, itertools.cycle(sources)):
                 target.copy_(source)
-    if len(sources) == 1:
+    if is_for_all:
         device_tensor._mark_written(mesh._all_axes)
     else:
         is_alike = host_tensor._mesh_shape == mesh.shape
         device_tensor._mark_written(host_tensor._replicated if is_alike else 0)
 
 
-def _check_fits(op: str, host_tensor: Tensor, device_tensor: Tensor) -> None:
+def _check_fits(op: str, host_tensor: Tensor, device_tensor: Tensor, sources: Shards) -> None:
     if host_tensor.dtype != device_tensor.dtype:
         raise ArgumentError(
             f"{op}: the host tensor has dtype {host_tensor.dtype}; "
             f"it must have the device tensor's, {device_tensor.dtype}"
         )
-    given, wanted = (_shapes_of(tensor._live(op)) for tensor in (host_tensor, device_tensor))
-    if len(given) not in (1, len(wanted)):
-        raise ArgumentError(
-            f"{op}: the host tensor has {len(given)} shards; give 1 or {len(wanted)}"
-        )
+    given, wanted = _shapes_of(sources), _shapes_of(device_tensor._live(op))
     for device, (own, shape) in enumerate(zip(wanted, itertools.cycle(given))):
         if shape != own:
             raise ArgumentError(
@@ -255,12 +260,19 @@ def deallocate(tensor: Tensor, force: bool = True) -> None:
 
 
 def get_device_tensors(tensor: Tensor) -> list[Tensor]:
-    """A single-device view of each shard, row-major."""
+    """A single-device view of each shard, row-major.
+
+    Shards in other processes are fetched, by all together, unless the tensor is replicated.
+    """
     op = "get_device_tensors"
     mesh = check_tensor(op, tensor)._mesh
     traits = tensor._layout, tensor._memory_config, block_float(tensor._dtype)
+    if mesh is not None and mesh.is_distributed and tensor._replicated_axes() == mesh._all_axes:
+        shards = tensor._shards(op) * mesh.get_num_devices()
+    else:
+        shards = tensor._all_shards(op)
     views = []
-    for index, shard in enumerate(tensor._shards(op)):
+    for index, shard in enumerate(shards):
         device = None if mesh is None else mesh._spanning(mesh._ids[index : index + 1])
         views.append(make_tensor(shard[None], device, 0, *traits))
         views[-1]._base = tensor

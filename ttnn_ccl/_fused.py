@@ -2,6 +2,7 @@
 
 import math
 import numbers
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -51,7 +52,7 @@ def operand_of(form: Form, name: str, value: object) -> tuple[Shards, int] | Non
     if isinstance(value, torch.Tensor) and name != "residual":
         mesh = form.mesh
         copies = {place: _copy_to(form, name, value, place) for place in mesh._places}
-        return tuple(copies[mesh._place_of(i)] for i in range(len(mesh._ids))), mesh._all_axes
+        return tuple(copies[mesh._place_of(i)] for i in mesh._local), mesh._all_axes
     if name == "scale" and not isinstance(value, Tensor | list | tuple):
         raise ArgumentTypeError(f"{form.op}: scale is {value!r}; use a number or a tensor")
     shards = form.shards_of(name, value)
@@ -106,7 +107,11 @@ def all_reduce_fused(
         raise ArgumentError(
             f"{_OP}: x has dtype {form.block.value}; typecast it to float16, bfloat16 or float32"
         )
-    kernel = form.recorded(_core.all_reduce_fused) if captures else _core.all_reduce_fused
+    kernel: Callable[..., tuple[list[Shards], int]] = _core.all_reduce_fused
+    if form.mesh._direct_core is None:
+        kernel = form.mesh._relayed(_OP, kernel)
+    if captures:
+        kernel = form.recorded(kernel)
     outputs, replicated = kernel(
         form.mesh._core,
         form.data,

@@ -139,8 +139,11 @@ def _build(source: torch.Tensor, request: _Request, path: Path | None) -> Tensor
         layout=request.layout.name,
         entries=_entries(shards),
     )
+    whole = result
+    if request.device is not None and request.device.is_distributed:  # The file has every shard.
+        whole = _from_shards(_OP, shards, request.dtype, request.layout, None, None)
     try:
-        _cache_file.write(path, manifest, result._shards(_OP))
+        _cache_file.write(path, manifest, whole._shards(_OP))
     except OSError as error:
         raise Error(f"{_OP}: the cache at {path} cannot be written ({error})") from error
     return result

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import os
 import weakref
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -51,6 +52,7 @@ class MeshDevice:
         self._concurrent = concurrent
         self._timeout = timeout
         self._ids = tuple(range(shape.mesh_size()) if ids is None else ids)
+        self._local = range(len(self._ids))  # The devices whose shards this process holds.
         self._parent: MeshDevice | None = None
         self._submeshes: weakref.WeakSet[MeshDevice] = weakref.WeakSet()
         self._rows: dict[tuple[int, ...], MeshDevice] = {}
@@ -60,6 +62,8 @@ class MeshDevice:
     def _set_shape(self, shape: MeshShape) -> None:
         gpus = [place.index for place in self._places if place.type == "cuda"]
         self._core = _core.Mesh(shape, gpus, self._concurrent, max(round(self._timeout * 1000), 1))
+        self._storage = self._core  # What allocates this process's shards.
+        self._direct_core: _core.Mesh | None = self._core  # None if ops must be `_relayed`.
         self._shape = shape
         self._all_axes = (1 << len(shape)) - 1
 
@@ -76,6 +80,11 @@ class MeshDevice:
     def execution(self) -> str:
         """Either "tiled" or "concurrent"."""
         return "concurrent" if self._core.is_concurrent() else "tiled"
+
+    @property
+    def is_distributed(self) -> bool:
+        """Whether each device is a process."""
+        return False
 
     def get_num_devices(self) -> int:
         return len(self._ids)
@@ -171,12 +180,21 @@ class MeshDevice:
 
     def _spanning(self, ids: tuple[int, ...]) -> MeshDevice:
         """This mesh, or a row of just the devices `ids`; the same object each time."""
-        if ids == self._ids:
-            return self
+        return self if ids == self._ids else self._row_of(ids)
+
+    def _row_of(self, ids: tuple[int, ...]) -> MeshDevice:
         if ids not in self._rows:
             row = self._submesh(MeshShape(1, len(ids)), [self._ids.index(each) for each in ids])
             self._rows.setdefault(ids, row)
         return self._rows[ids]
+
+    def _everyones(self, op: str, shards: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+        """A shard for each device, given this process's. All processes must call it together."""
+        return shards
+
+    def _relayed(self, op: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        """What stands in for a kernel of the extension where that cannot reach the devices."""
+        return kernel
 
     def _is_ad_hoc(self) -> bool:
         """Whether `_spanning` made this mesh."""
@@ -217,12 +235,30 @@ def check_mesh(op: str, mesh: object) -> MeshDevice:
     return mesh
 
 
+def _processes_to_span(op: str, distributed: bool | None, shape: Sequence[int] | None) -> int:
+    """0 for a mesh within this process."""
+    is_launched = {"RANK", "WORLD_SIZE", "MASTER_ADDR"} <= os.environ.keys()
+    if distributed is None:
+        distributed = is_launched and (
+            shape is None
+            or (_checked_shape(op, shape).mesh_size() > 1 and os.environ["WORLD_SIZE"] != "1")
+        )
+    if not distributed:
+        return 0
+    if torch.distributed.is_initialized():
+        return torch.distributed.get_world_size()
+    if not is_launched:
+        raise ArgumentError(f"{op}: distributed=True needs torchrun, or init_process_group first")
+    return int(os.environ["WORLD_SIZE"])
+
+
 def open_mesh_device(
     mesh_shape: Sequence[int] | None = None,
     *,
     backend: Backend | None = None,
     execution: str | None = None,
     timeout: float = DEFAULT_TIMEOUT,
+    distributed: bool | None = None,
     **chip_options: Any,
 ) -> MeshDevice:
     """Opens a mesh of 1 to 256 devices, by default 1x8.
@@ -234,6 +270,8 @@ def open_mesh_device(
         execution: "tiled" or "concurrent", which give the same bits. By default tiled, unless
             `backend` lists a GPU for each device.
         timeout: The seconds that a device waits for a peer before the call fails.
+        distributed: Whether each process of the job is one device. By default it is under
+            torchrun, where the shape is then 1 x processes, unless the shape has one device.
     """
     op = "open_mesh_device"
     if unknown := chip_options.keys() - _CHIP_KEYWORDS:
@@ -244,6 +282,16 @@ def open_mesh_device(
         )
     if not isinstance(timeout, int | float) or not 0 < timeout <= _MAX_TIMEOUT:
         raise ArgumentError(f"{op}: timeout is {timeout!r}; use a positive, finite time in seconds")
+    if processes := _processes_to_span(op, distributed, mesh_shape):
+        from ttnn_ccl.distributed._mesh import open_across  # Not every torch has torch.distributed.
+
+        shape = _checked_shape(op, (1, processes) if mesh_shape is None else mesh_shape)
+        if shape.mesh_size() != processes or execution == "tiled":
+            raise ArgumentError(
+                f"{op}: {processes} processes make a concurrent mesh of {processes} devices, not a "
+                f"{shape} {execution or 'one'}; for a mesh in each process, give distributed=False"
+            )
+        return open_across(shape, backend, timeout)
     if mesh_shape is None:
         mesh_shape = (1, len(backend)) if isinstance(backend, list | tuple) else _DEFAULT_SHAPE
     shape = _checked_shape(op, mesh_shape)

@@ -66,7 +66,7 @@ def _numbered(keys: Sequence[object]) -> list[int]:
 def _draw_tensor(op: str, tensor: Tensor) -> None:
     from ttnn_ccl._device_grid import draw  # Loads rich.
 
-    shapes = [shard.shape for shard in check_tensor(op, tensor)._shards(op)]
+    shapes = [shard.shape for shard in check_tensor(op, tensor)._all_shards(op)]
     mesh = tensor._mesh
     grid = MeshShape(tensor._mesh_shape or [len(shapes)]) if mesh is None else mesh.shape
     if math.prod(grid) != len(shapes):

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Sequence
+from typing import TypeVar
 
 import torch
 
@@ -13,18 +14,27 @@ from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._shapes import MeshShape
 from ttnn_ccl._tensor import Shards
 
+_Item = TypeVar("_Item")
+
 
 @functools.lru_cache(maxsize=16)
 def _host(shards: int) -> MeshDevice:
     return MeshDevice(MeshShape(shards), (torch.device("cpu"),))
 
 
+def own_part(mesh: MeshDevice | None, items: Sequence[_Item]) -> Sequence[_Item]:
+    """Of an item for each device, those for this process. Given just those, it returns them."""
+    if mesh is None or len(items) == len(mesh._local):
+        return items
+    return items[mesh._local.start : mesh._local.stop]
+
+
 def allocate(
     mesh: MeshDevice | None, shapes: Sequence[Sequence[int]], dtype: torch.dtype
 ) -> Shards:
     """Uninitialised shards on the mesh or on the host, as a stack if they can be one."""
-    core: _core.Mesh = (mesh or _host(len(shapes)))._core
-    return core.empty(shapes, torch.empty(0, dtype=dtype, device="cpu"))
+    core: _core.Mesh = (mesh or _host(len(shapes)))._storage
+    return core.empty(own_part(mesh, shapes), torch.empty(0, dtype=dtype, device="cpu"))
 
 
 def store(
@@ -34,6 +44,7 @@ def store(
     dtype: DType | None = None,
 ) -> Shards:
     """Copies of `shards`, one for each device, converted to `dtype`."""
+    shards = own_part(mesh, shards)
     for device, shard in enumerate(shards):
         if shard.layout != torch.strided or shard.is_meta or shard.is_quantized:
             raise ArgumentError(f"{op}: a tensor is sparse, quantised or meta; give a dense one")

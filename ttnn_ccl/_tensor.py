@@ -183,9 +183,14 @@ class Tensor:
         return self._checked_data(op) if data is None else data
 
     def _shards(self, op: str) -> tuple[torch.Tensor, ...]:
-        """A view of each device's shard, row-major."""
+        """A view of each shard that this process holds, row-major."""
         data = self._live(op)
         return data if isinstance(data, tuple) else data.unbind()
+
+    def _all_shards(self, op: str) -> tuple[torch.Tensor, ...]:
+        """`_shards`, with copies of those in other processes, which must all call this too."""
+        shards = self._shards(op)
+        return shards if self._mesh is None else self._mesh._everyones(op, shards)
 
     def _replicated_axes(self) -> int:
         """`_replicated`, unless the mesh has been reshaped under it or a trace reads it."""

@@ -23,9 +23,9 @@ Tensors: TypeAlias = list[torch.Tensor]
 _Member = TypeVar("_Member", bound=Enum)
 _Operator: TypeAlias = Callable[..., Tensors]
 
-_LIBRARY = torch.library.Library("ttnn_ccl", "DEF")
+LIBRARY = torch.library.Library("ttnn_ccl", "DEF")
 # Any strides work, but others cost a copy that the compiler can avoid.
-_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_contiguous_strides)
+TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_contiguous_strides)
 _MESH = "int? cluster_axis=None, int[]? mesh_shape=None"
 _LINKS = "int? num_links=None, str topology='Direct'"
 
@@ -33,6 +33,13 @@ _LINKS = "int? num_links=None, str topology='Direct'"
 @functools.lru_cache(maxsize=64)
 def _mesh_of(shape: MeshShape, places: tuple[torch.device, ...]) -> MeshDevice:
     return MeshDevice(shape, places)
+
+
+def member_of(op: str, name: str, value: str, kind: type[_Member]) -> _Member:
+    if value not in kind.__members__:
+        choices = ", ".join(repr(member.name) for member in kind)
+        raise ArgumentError(f"{op}: {name} is {value!r}; use one of {choices}")
+    return kind[value]
 
 
 class _Call:
@@ -62,10 +69,7 @@ class _Call:
             )
 
     def member(self, name: str, value: str, kind: type[_Member]) -> _Member:
-        if value not in kind.__members__:
-            choices = ", ".join(repr(member.name) for member in kind)
-            raise ArgumentError(f"{self.op}: {name} is {value!r}; use one of {choices}")
-        return kind[value]
+        return member_of(self.op, name, value, kind)
 
     def run(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
         if self.mesh_shape:
@@ -80,12 +84,13 @@ class _Call:
         return [shard.new_empty(shape) for shard, shape in zip(self.shards, shapes, strict=True)]
 
 
-def _refuse_gradients(op: str, arguments: dict[str, Any]) -> None:
+def refuse_gradients(op: str, arguments: dict[str, Any]) -> None:
     """The operators have no derivatives, and a result cut off from autograd would hide that."""
     if not torch.is_grad_enabled():
         return
     for name, value in arguments.items():
-        if isinstance(value, list) and any(getattr(each, "requires_grad", False) for each in value):
+        items = value if isinstance(value, list) else [value]
+        if any(getattr(each, "requires_grad", False) for each in items):
             raise ArgumentError(
                 f"{op}: {name} requires grad, but the op has no derivative; "
                 "use torch.no_grad(), or detach it"
@@ -95,7 +100,7 @@ def _refuse_gradients(op: str, arguments: dict[str, Any]) -> None:
 def _operator(name: str, parameters: str) -> Callable[[_Operator], _Operator]:
     """Defines `name`. Its function gets a `_Call`, and by name the parameters that are left."""
     op, _, overload = name.partition(".")
-    _LIBRARY.define(f"{name}({parameters}) -> Tensor[]", tags=_TAGS)
+    LIBRARY.define(f"{name}({parameters}) -> Tensor[]", tags=TAGS)
     schema = getattr(getattr(torch.ops.ttnn_ccl, op), overload or "default")._schema
     defaults = {argument.name: argument.default_value for argument in schema.arguments}
     first = schema.arguments[0].name
@@ -103,15 +108,15 @@ def _operator(name: str, parameters: str) -> Callable[[_Operator], _Operator]:
     def register(function: _Operator) -> _Operator:
         def kernel(is_fake: bool, *positional: Any, **keywords: Any) -> Tensors:
             arguments = defaults | dict(zip(defaults, positional, strict=False)) | keywords
-            _refuse_gradients(op, arguments)
+            refuse_gradients(op, arguments)
             common = map(arguments.pop, (first, "cluster_axis", "mesh_shape"))
             call = _Call(op, is_fake, *common)
             return function(call, **arguments)
 
-        _LIBRARY.impl(name, functools.partial(kernel, False), "CompositeExplicitAutograd")
-        _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+        LIBRARY.impl(name, functools.partial(kernel, False), "CompositeExplicitAutograd")
+        LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
         torch.library.register_fake(
-            f"ttnn_ccl::{name}", functools.partial(kernel, True), lib=_LIBRARY
+            f"ttnn_ccl::{name}", functools.partial(kernel, True), lib=LIBRARY
         )
         return function
 

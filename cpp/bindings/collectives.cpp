@@ -42,6 +42,7 @@ py::tuple fused(const std::shared_ptr<MeshDevice>& mesh, py::handle shards, Axis
     const auto [data, axes] = given.cast<std::pair<py::handle, AxisSet>>();
     return host.input(data, axes, name);
   };
+  const Tensor input = host.input(shards, replicated);
   FusedOptions options;
   options.residual = operand(residual, "residual");
   options.norm_weight = operand(norm_weight, "norm_weight");
@@ -57,8 +58,8 @@ py::tuple fused(const std::shared_ptr<MeshDevice>& mesh, py::handle shards, Axis
   options.cluster_axis = to_optional_integer(kOp, "cluster_axis", cluster_axis);
   options.host = &host;
 
-  const std::vector<Tensor> outputs = all_reduce_fused(
-      host.input(shards, replicated), static_cast<AllReduceFusionOp>(fusion_op), options);
+  const std::vector<Tensor> outputs =
+      all_reduce_fused(input, static_cast<AllReduceFusionOp>(fusion_op), options);
   py::list data;
   for (const Tensor& output : outputs) data.append(host.finish(output));
   return py::make_tuple(data, outputs.front().replicated());

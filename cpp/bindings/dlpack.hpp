@@ -2,6 +2,7 @@
 // that do not link it: `torch.Tensor.__dlpack_c_exchange_api__`. The layouts are the standard's.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 namespace ttnn_ccl::dlpack {
@@ -43,6 +44,26 @@ struct View {
   std::int64_t* strides;  ///< In elements.
   std::uint64_t byte_offset;
 };
+
+inline std::byte* data_of(const View& view) {
+  return static_cast<std::byte*>(view.data) + view.byte_offset;
+}
+
+/// Whether some dim steps by less than the smaller-strided dims span, as in an expanded view.
+inline bool overlaps_itself(const View& view) {
+  for (int dim = 0; dim < view.rank; ++dim) {
+    if (view.shape[dim] == 0) return false;
+  }
+  for (int dim = 0; dim < view.rank; ++dim) {
+    std::int64_t span = 0;
+    for (int other = 0; other < view.rank; ++other) {
+      if (other == dim || view.strides[other] > view.strides[dim]) continue;
+      span += (view.shape[other] - 1) * view.strides[other];
+    }
+    if (view.shape[dim] > 1 && view.strides[dim] <= span) return true;
+  }
+  return false;
+}
 
 struct Managed {
   Version version;

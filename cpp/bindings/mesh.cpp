@@ -2,6 +2,7 @@
 
 #include "bindings/bindings.hpp"
 #include "bindings/torch_host.hpp"
+#include "ops/flat.hpp"
 
 namespace ttnn_ccl::bindings {
 namespace {
@@ -11,6 +12,11 @@ std::shared_ptr<MeshDevice> open(Shape dims, std::vector<int> gpus, std::optiona
   MeshOptions options{.gpus = std::move(gpus), .timeout = std::chrono::milliseconds(timeout_ms)};
   if (concurrent) options.execution = *concurrent ? Execution::Concurrent : Execution::Tiled;
   return MeshDevice::open(MeshShape(std::move(dims)), std::move(options));
+}
+
+std::shared_ptr<MeshDevice> span(Shape dims, std::vector<int> gpus, const FlatCollectives& group) {
+  return MeshDevice::open(MeshShape(std::move(dims)),
+                          {.gpus = std::move(gpus), .processes = group.communicator()});
 }
 
 /// Uninitialised shards with the dtype of the tensor `like`.
@@ -29,6 +35,7 @@ void bind_mesh(py::module_& module) {
   const py::call_guard<py::gil_scoped_release> without_gil;
   py::class_<MeshDevice, std::shared_ptr<MeshDevice>>(module, "Mesh")
       .def(py::init(&open))
+      .def_static("across", &span)
       .def("close", &MeshDevice::close, without_gil)
       .def("synchronize", &MeshDevice::synchronize, without_gil)
       .def("is_concurrent",

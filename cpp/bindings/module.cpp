@@ -69,6 +69,7 @@ PYBIND11_MODULE(_core, module) {
   using namespace ttnn_ccl::bindings;  // NOLINT(google-build-using-namespace)
   py::register_local_exception_translator(translate_errors);
   bind_machine(module);
+  bind_distributed(module);
   bind_mesh(module);
   bind_collectives(module);
   bind_shortcuts(module);

@@ -53,7 +53,7 @@ struct Package {
   py::object reduce_type = enums.attr("ReduceType");
   py::object strategy = enums.attr("AllReduceStrategy");
   py::tuple block_floats = py::module_::import("ttnn_ccl._dtypes").attr("BLOCK_FLOATS");
-  py::object core_name = interned("_core");
+  py::object core_name = interned("_direct_core");
   py::object shape_name = interned("_shape");
   py::object value_name = interned("_value_");
 };
@@ -103,10 +103,12 @@ py::object run(const char* name, py::handle tensor, py::handle cluster_axis, py:
       topology.is_none() ? Topology::Direct : member_of<Topology>(in.topology, topology);
   if (!links || !is_plain(tensor)) return py::none();
 
+  const py::object core = in.mesh.of(tensor).attr(in.core_name);
+  if (core.is_none()) return py::none();
+
   // Another thread may deallocate the tensor while the op has let go of the GIL.
   const auto data = py::reinterpret_borrow<py::object>(in.data.of(tensor));
-  TorchHost host(name, in.mesh.of(tensor).attr(in.core_name).cast<std::shared_ptr<MeshDevice>>(),
-                 TorchHost::Results::Stack);
+  TorchHost host(name, core.cast<std::shared_ptr<MeshDevice>>(), TorchHost::Results::Stack);
   const CallOptions options{
       .cluster_axis = to_optional_integer(name, "cluster_axis", cluster_axis),
       .topology = *links,

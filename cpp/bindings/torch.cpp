@@ -106,13 +106,17 @@ py::object allocating(const Allocate& allocate) {
 
 }  // namespace
 
-ElementType element_type(py::handle tensor, const dlpack::View& view) {
+DType core_dtype(const dlpack::View& view) {
   const auto bytes = static_cast<unsigned>(view.dtype.bits * view.dtype.lanes / 8);
   auto core = static_cast<DType>(static_cast<int>(DType::Bytes1) + std::countr_zero(bytes));
   for (const KnownType& known : kKnownTypes) {
     if (known.code == view.dtype.code && to_dlpack(known) == view.dtype) core = known.core;
   }
-  return {core, view.dtype, tensor.attr(library().dtype)};
+  return core;
+}
+
+ElementType element_type(py::handle tensor, const dlpack::View& view) {
+  return {core_dtype(view), view.dtype, tensor.attr(library().dtype)};
 }
 
 ElementType element_type(DType dtype) {

@@ -30,6 +30,7 @@ struct ElementType {
   py::object object;
 };
 
+DType core_dtype(const dlpack::View& view);
 ElementType element_type(py::handle tensor, const dlpack::View& view);
 ElementType element_type(DType dtype);
 

@@ -2,12 +2,11 @@
 
 #include <algorithm>
 
+#include "runtime/cpu/memory.hpp"
+#include "runtime/shm/communicator.hpp"
+
 namespace ttnn_ccl::bindings {
 namespace {
-
-std::byte* data_of(const dlpack::View& view) {
-  return static_cast<std::byte*>(view.data) + view.byte_offset;
-}
 
 Shape dense_strides(const Shape& shape) {
   Shape strides(shape.size());
@@ -23,22 +22,6 @@ Shape prepend(std::int64_t first, const Shape& rest) {
   Shape all(rest.size() + 1, first);
   std::ranges::copy(rest, all.begin() + 1);
   return all;
-}
-
-/// Whether some dim steps by less than the smaller-strided dims span, as in an expanded view.
-bool overlaps_itself(const dlpack::View& view) {
-  for (int dim = 0; dim < view.rank; ++dim) {
-    if (view.shape[dim] == 0) return false;
-  }
-  for (int dim = 0; dim < view.rank; ++dim) {
-    std::int64_t span = 0;
-    for (int other = 0; other < view.rank; ++other) {
-      if (other == dim || view.strides[other] > view.strides[dim]) continue;
-      span += (view.shape[other] - 1) * view.strides[other];
-    }
-    if (view.shape[dim] > 1 && view.strides[dim] <= span) return true;
-  }
-  return false;
 }
 
 std::string text_of(py::handle object) { return py::str(object); }
@@ -77,7 +60,36 @@ dlpack::View TorchHost::dense_view(py::handle tensor, int device, int first_dim,
   return torch::view_of(op_, copy);
 }
 
+TorchHost::~TorchHost() {
+  if (mesh_->processes() && std::uncaught_exceptions() > 0) mesh_->processes()->skip_call();
+}
+
+Tensor TorchHost::borrow_own(py::handle shards, int own, bool is_output) {
+  const bool stacked = torch::is_tensor(shards);
+  const int first_dim = stacked ? 1 : 0;
+  if (py::len(shards) != 1) {
+    fail(op_, ": ", argument_, " has ", py::len(shards),
+         " shards; each process gives only its own");
+  }
+  const dlpack::View view =
+      dense_view(stacked ? shards : PyTuple_GET_ITEM(shards.ptr(), 0), own, first_dim, is_output);
+  std::vector<std::byte*> addresses(mesh_->size());
+  addresses[own] = data_of(view);
+  Shape shape(view.shape + first_dim, view.shape + view.rank);
+  // What goes with an input of equal shards is equal too, or else its own rank refuses it.
+  if (has_equal_shards_ && !is_output)
+    return Tensor::borrow(mesh_, type_.value().core, std::move(shape), std::move(addresses));
+
+  shm::Signature signature(op_);
+  signature.dtype = type_.value().core;
+  signature.on_gpu = !mesh_->gpus().empty();
+  std::vector<Shape> all;
+  run_blocking([&] { all = mesh_->processes()->exchange(signature, shape); });
+  return Tensor::borrow(mesh_, *signature.dtype, ShardShapes(std::move(all)), std::move(addresses));
+}
+
 Tensor TorchHost::borrow(py::handle shards, bool is_output) {
+  if (const auto own = mesh_->own_device()) return borrow_own(shards, *own, is_output);
   const int devices = mesh_->size();
   std::vector<std::byte*> addresses(devices);
   const auto check_count = [&](std::int64_t count) {
@@ -117,6 +129,7 @@ Tensor TorchHost::input(py::handle shards, AxisSet replicated, const char* name)
   argument_ = name;
   Tensor tensor = borrow(shards, false);
   tensor.set_replicated(replicated);
+  if (!std::exchange(has_input_, true)) has_equal_shards_ = tensor.shapes().is_uniform();
   return tensor;
 }
 
@@ -135,8 +148,25 @@ py::object TorchHost::finish(const Tensor& result) {
 
 Tensor TorchHost::allocate(std::shared_ptr<MeshDevice> /*mesh*/, DType dtype, ShardShapes shapes) {
   const auto type = type_ && type_->core == dtype ? *type_ : torch::element_type(dtype);
+  if (const auto own = mesh_->own_device()) return allocate_own(type, std::move(shapes), *own);
   return mesh_->gpus().empty() ? allocate_on_cpu(type, std::move(shapes))
                                : allocate_on_gpu(type, std::move(shapes));
+}
+
+Tensor TorchHost::allocate_own(const torch::ElementType& type, ShardShapes shapes, int own) {
+  const bool stacked = form_ == Results::Stack;
+  const Shape shape = stacked ? prepend(1, shapes[own]) : shapes[own];
+  const auto gpu = mesh_->gpu_of(own);
+  const auto memory = gpu ? nullptr : cpu::allocate(byte_size(shape, type.core));
+  py::object shard = gpu ? torch::allocate_on(*gpu, type, shape, dense_strides(shape))
+                         : torch::wrap(memory.get(), memory, type, shape, dense_strides(shape));
+  std::vector<std::byte*> addresses(mesh_->size());
+  addresses[own] = data_of(torch::view_of(op_, shard));
+  if (!stacked) shard = py::make_tuple(shard);
+  return results_
+      .emplace_back(Tensor::borrow(mesh_, type.core, std::move(shapes), std::move(addresses)),
+                    std::move(shard))
+      .first;
 }
 
 Tensor TorchHost::allocate_on_cpu(const torch::ElementType& type, ShardShapes shapes) {

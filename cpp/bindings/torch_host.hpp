@@ -14,7 +14,8 @@ namespace ttnn_ccl::bindings {
 /// Lends torch's memory and streams to one call.
 ///
 /// Python hands shards over in one of two forms: a stack, which is one tensor with a leading device
-/// axis, or a tuple with a tensor for each device.
+/// axis, or a tuple with a tensor for each device. On a mesh across processes each
+/// gives and gets only its own shard, and the ranks tell each other their shapes.
 class TorchHost final : public Host {
  public:
   /// The form of results whose shards are equal and in one memory. Others are always separate.
@@ -26,6 +27,9 @@ class TorchHost final : public Host {
 
   TorchHost(std::string_view op, std::shared_ptr<MeshDevice> mesh, Results results)
       : op_(op), mesh_(std::move(mesh)), form_(results) {}
+  ~TorchHost() override;
+  TorchHost(const TorchHost&) = delete;
+  TorchHost& operator=(const TorchHost&) = delete;
 
   /// A shard that is not dense is read through a copy. `name` is the argument's, for errors.
   Tensor input(py::handle shards, AxisSet replicated, const char* name = "the input");
@@ -46,6 +50,8 @@ class TorchHost final : public Host {
 
  private:
   Tensor borrow(py::handle shards, bool is_output);
+  Tensor borrow_own(py::handle shards, int own, bool is_output);
+  Tensor allocate_own(const torch::ElementType& type, ShardShapes shapes, int own);
   dlpack::View dense_view(py::handle tensor, int device, int first_dim, bool is_output);
   Tensor allocate_on_cpu(const torch::ElementType& type, ShardShapes shapes);
   Tensor allocate_on_gpu(const torch::ElementType& type, ShardShapes shapes);
@@ -54,6 +60,8 @@ class TorchHost final : public Host {
   std::shared_ptr<MeshDevice> mesh_;
   Results form_;
   const char* argument_ = "";  // The one being borrowed.
+  bool has_input_ = false;
+  bool has_equal_shards_ = false;  // The first input.
   std::optional<torch::ElementType> type_;
   std::vector<py::object> copies_;
   std::vector<const std::byte*> strided_outputs_;

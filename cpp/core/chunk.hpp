@@ -28,7 +28,30 @@ struct Chunk {
   std::int64_t count = 0;
   Window input;
   Window output;
+
+  static constexpr Chunk whole(std::int64_t count) {
+    return {count, Window::dense(0, count), Window::dense(0, count)};
+  }
 };
+
+/// `count` elements in whole runs of `window`.
+struct Rectangle {
+  std::int64_t count;
+  Window window;
+};
+
+/// The elements `range` of a window: the rest of a run, whole runs, and the start of a run.
+inline std::vector<Rectangle> rectangles(const Window& window, Range range) {
+  std::vector<Rectangle> parts;
+  for (std::int64_t at = range.begin; at < range.end; at += parts.back().count) {
+    const std::int64_t column = at % window.run;
+    const std::int64_t width = std::min(window.run - column, range.end - at);
+    const std::int64_t rows = width == window.run ? (range.end - at) / width : 1;
+    const std::int64_t offset = window.offset + at / window.run * window.stride + column;
+    parts.push_back({rows * width, Window::rows(offset, rows, width, window.stride)});
+  }
+  return parts;
+}
 
 /// Appends the `count` chunks into which an all_reduce cuts `elements`. Their length is a multiple
 /// of 64, so that they start on cache lines. Ring and line sums depend on it.

@@ -4,6 +4,8 @@
 #include <array>
 #include <ostream>
 
+#include "core/error.hpp"
+
 namespace ttnn_ccl {
 namespace {
 
@@ -42,6 +44,16 @@ int element_size(DType dtype) { return kTraits[static_cast<int>(dtype)].size; }
 
 int accumulator_size(DType dtype) {
   return is_floating(dtype) ? std::max(element_size(dtype), 4) : element_size(dtype);
+}
+
+void check_reducible(std::string_view op, DType dtype, ReduceType reduction) {
+  if (!is_reducible(dtype)) {
+    fail(op, ": the dtype, ", dtype, ", can be moved but not reduced; ",
+         "convert it to a real float or an integer");
+  }
+  if (reduction == ReduceType::Mean && !is_floating(dtype)) {
+    fail(op, ": Mean is not defined for ", dtype, "; use Sum, or a floating-point dtype");
+  }
 }
 
 std::ostream& operator<<(std::ostream& out, DType dtype) {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <iosfwd>
+#include <string_view>
 
 namespace ttnn_ccl {
 
@@ -37,6 +38,9 @@ int accumulator_size(DType dtype);
 
 inline bool is_floating(DType dtype) { return dtype <= DType::Float64; }
 inline bool is_reducible(DType dtype) { return dtype <= DType::Bool; }
+
+/// Throws, in the name of `op`, unless `reduction` is defined for `dtype`.
+void check_reducible(std::string_view op, DType dtype, ReduceType reduction);
 
 std::ostream& operator<<(std::ostream& out, DType dtype);
 std::ostream& operator<<(std::ostream& out, ReduceType op);

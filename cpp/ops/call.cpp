@@ -80,17 +80,6 @@ void Call::check_shapes_agree(std::optional<int> except) const {
   }
 }
 
-void Call::check_reducible(ReduceType op) const {
-  const DType dtype = input_.dtype();
-  if (!is_reducible(dtype)) {
-    fail(op_, ": the dtype, ", dtype, ", can be moved but not reduced; ",
-         "convert it to a real float or an integer");
-  }
-  if (op == ReduceType::Mean && !is_floating(dtype)) {
-    fail(op_, ": Mean is not defined for ", dtype, "; use Sum, or a floating-point dtype");
-  }
-}
-
 void Call::check_output(const Tensor& output, const ShardShapes& shapes, bool may_be_input) const {
   if (output.mesh() != input_.mesh())
     fail(op_, ": output_tensor is on another mesh than the input");
@@ -100,7 +89,7 @@ void Call::check_output(const Tensor& output, const ShardShapes& shapes, bool ma
   std::vector<Extent> extents;
   const auto add = [&](const Tensor& tensor, int device, bool is_output) {
     const std::byte* begin = tensor.data(device);
-    if (const std::int64_t bytes = tensor.bytes(device); bytes > 0) {
+    if (const std::int64_t bytes = tensor.bytes(device); bytes > 0 && begin != nullptr) {
       extents.push_back({begin, begin + bytes, device, is_output});
     }
   };
@@ -158,6 +147,8 @@ void Call::launch(Plan plan, const Tensor& output) const {
                 .dtype = input_.dtype(),
                 .op = plan.op,
                 .chunks = std::move(plan.chunks),
+                .name = op_,
+                .gpu = mesh->own_device() ? mesh->gpu_of(0) : std::nullopt,
                 .fusion = plan.fusion,
                 .epilogues = std::move(plan.epilogues)};
   launch.inputs.reserve(mesh->size());
@@ -172,8 +163,9 @@ void Call::launch(Plan plan, const Tensor& output) const {
   }
   for (const int gpu : mesh->gpus()) launch.streams.push_back(host().stream(gpu));
 
-  const bool may_be_long = mesh->gpus().empty() && (mesh->execution() == Execution::Concurrent ||
-                                                    launch.traffic >= kMinBlockingTraffic);
+  const bool may_be_long =
+      mesh->own_device() || (mesh->gpus().empty() && (mesh->execution() == Execution::Concurrent ||
+                                                      launch.traffic >= kMinBlockingTraffic));
   if (may_be_long) {
     host().run_blocking([&] { executor_->run(launch); });
   } else {

@@ -24,11 +24,7 @@ struct DimView {
   std::int64_t inner;
 };
 
-/// All of a shard.
-inline Chunk whole_shard(const Shape& shape) {
-  const std::int64_t count = volume(shape);
-  return {count, Window::dense(0, count), Window::dense(0, count)};
-}
+inline Chunk whole_shard(const Shape& shape) { return Chunk::whole(volume(shape)); }
 
 /// What every op does around its own geometry: check, allocate, get the program, launch.
 class Call {
@@ -45,7 +41,7 @@ class Call {
   int check_dim(std::int64_t dim) const;
   /// Within each group, all shards must have one shape, but for the dim `except`.
   void check_shapes_agree(std::optional<int> except = std::nullopt) const;
-  void check_reducible(ReduceType op) const;
+  void check_reducible(ReduceType op) const { ttnn_ccl::check_reducible(op_, input_.dtype(), op); }
 
   /// The shapes that `shape_of(group, rank)` gives. With `same_for_all`, it is asked only once.
   template <class ShapeOf>

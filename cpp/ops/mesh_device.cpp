@@ -6,6 +6,7 @@
 #include "core/error.hpp"
 #include "runtime/cpu/executors.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/shm/communicator.hpp"
 
 namespace ttnn_ccl {
 
@@ -18,9 +19,20 @@ MeshDevice::MeshDevice(MeshShape shape, MeshOptions options)
       gpus_(std::move(options.gpus)),
       execution_(
           options.execution.value_or(gpus_.size() > 1 ? Execution::Concurrent : Execution::Tiled)),
-      programs_(build_program) {
+      programs_(build_program),
+      processes_(std::move(options.processes)) {
   if (options.timeout.count() <= 0) {
     fail("open_mesh_device: timeout ", options.timeout.count(), " ms must be positive");
+  }
+  if (processes_) {
+    if (processes_->size() != size()) {
+      fail("open_mesh_device: a ", shape_, " mesh needs ", size(), " processes; there are ",
+           processes_->size());
+    }
+    own_device_ = processes_->rank();
+    execution_ = Execution::Concurrent;
+    executor_ = processes_;
+    return;
   }
   const bool tiled = execution_ == Execution::Tiled;
   if (gpus_.empty()) {

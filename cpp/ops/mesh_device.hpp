@@ -13,6 +13,10 @@
 
 namespace ttnn_ccl {
 
+namespace shm {
+class Communicator;
+}
+
 struct MeshOptions {
   /// Where the devices live: none for the CPU, one CUDA ordinal that all share, or one for each.
   std::vector<int> gpus{};
@@ -20,6 +24,8 @@ struct MeshOptions {
   std::optional<Execution> execution{};
   /// How long a device waits for a peer before the call fails.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
+  /// Makes each device one of these processes. `gpus` is then this process's own, if any.
+  std::shared_ptr<shm::Communicator> processes{};
 };
 
 /// A grid of 1 to 256 devices, each with its own memory. Several threads may share one.
@@ -39,6 +45,10 @@ class MeshDevice {
   /// The CUDA ordinal of `device`, if it lives on a GPU.
   std::optional<int> gpu_of(int device) const;
 
+  /// On a mesh across processes, the device that this one is. Others' shards have no address here.
+  std::optional<int> own_device() const { return own_device_; }
+  const std::shared_ptr<shm::Communicator>& processes() const { return processes_; }
+
   ProgramCache& program_cache() { return programs_; }
 
   /// Throws, in the name of `op`, if the mesh is closed.
@@ -53,6 +63,8 @@ class MeshDevice {
   std::vector<int> gpus_;
   Execution execution_;
   ProgramCache programs_;
+  std::shared_ptr<shm::Communicator> processes_;
+  std::optional<int> own_device_;
   mutable std::mutex mutex_;
   std::shared_ptr<Executor> executor_;
 };

@@ -56,6 +56,14 @@ struct Tensor::State {
 Tensor Tensor::empty(std::shared_ptr<MeshDevice> mesh, DType dtype, ShardShapes shapes) {
   mesh->executor("tensor");
   check_shapes(*mesh, shapes);
+  if (const auto own = mesh->own_device()) {
+    const std::int64_t bytes = byte_size(shapes[*own], dtype);
+    const auto gpu = mesh->gpu_of(*own);
+    const auto memory = gpu ? cuda::allocate(*gpu, bytes) : cpu::allocate(bytes);
+    std::vector<std::byte*> shards(mesh->size());
+    shards[*own] = memory.get();
+    return borrow(std::move(mesh), dtype, std::move(shapes), std::move(shards), memory);
+  }
   const int memories = std::max(static_cast<int>(mesh->gpus().size()), 1);
   const int sharers = mesh->size() / memories;
   const auto pitch_of = [&](int device) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <optional>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "core/chunk.hpp"
@@ -37,6 +38,10 @@ struct Launch {
   std::vector<Stream> streams{};  ///< For each entry of the mesh's list of GPUs.
   std::int64_t traffic = 0;       ///< The bytes of all inputs and outputs.
 
+  /// Between processes: the op as its caller knows it, and this process's GPU.
+  std::string_view name{};
+  std::optional<int> gpu{};
+
   /// Makes an all_reduce a fused one. Its outputs are then the `z` of the epilogues.
   std::optional<Fusion> fusion{};
   std::vector<Epilogue> epilogues{};
@@ -50,6 +55,19 @@ struct Launch {
   std::byte* output(int group, int rank) const { return outputs[group * groups.size + rank]; }
   const Epilogue& epilogue(int group, int rank) const {
     return epilogues[group * groups.size + rank];
+  }
+
+  /// The launch with a mesh of just `device`. Its chunks stay those of the whole group.
+  Launch of_device(int device) const {
+    const int group = groups.group_of(device);
+    const int rank = groups.rank_of(device);
+    Launch own = *this;
+    own.groups = {};
+    own.inputs = {input(group, rank)};
+    own.outputs = {output(group, rank)};
+    own.chunks.assign(chunks_of(group).begin(), chunks_of(group).end());
+    if (fusion) own.epilogues = {epilogue(group, rank)};
+    return own;
   }
 };
 
@@ -68,6 +86,9 @@ class Executor {
 
   /// Waits until every launch has finished, and throws if one of them has failed.
   virtual void synchronize() {}
+
+  /// Lets kernels that wait for a peer give up now. Any thread may call it.
+  virtual void abandon() {}
 
   /// Has an effect only where devices run on their own.
   virtual void set_delay(Delay /*delay*/) {}

@@ -5,20 +5,22 @@
 namespace ttnn_ccl {
 namespace {
 
-bool forked = false;
+int depth = 0;
 std::mutex mutex;
 
 [[gnu::constructor]] void watch_for_forks() {
   pthread_atfork([] { mutex.lock(); }, [] { mutex.unlock(); },
                  [] {
-                   forked = true;
+                   ++depth;
                    mutex.unlock();
                  });
 }
 
 }  // namespace
 
-bool is_forked_child() { return forked; }
+bool is_forked_child() { return depth > 0; }
+
+int fork_depth() { return depth; }
 
 std::mutex& process_mutex() { return mutex; }
 

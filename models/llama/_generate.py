@@ -107,7 +107,7 @@ def stream(
     rule = sampling or Sampling(temperature=0)
     stops = model.eos_token_ids if stop_ids is None else stop_ids
     generator = torch.Generator()
-    generator.manual_seed(generator.seed() if rule.seed is None else rule.seed)
+    generator.manual_seed(model._agreed(generator.seed() >> 1) if rule.seed is None else rule.seed)
 
     def steps() -> Iterator[dict[int, int]]:
         logits, cache = model._prefill(prompts)

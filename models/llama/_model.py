@@ -40,7 +40,8 @@ class Llama:
         topology: Of the collectives.
         fused: Whether a block's sum, residual add and norm are one `all_reduce_fused`. That is
             faster, and so the default, but it needs direct links.
-        trace: Whether decoding replays a trace of its step. By default it does on a GPU.
+        trace: Whether decoding replays a trace of its step. By default it does on a GPU,
+            unless the mesh spans processes.
     """
 
     def __init__(
@@ -71,7 +72,9 @@ class Llama:
         self._dtype = dtype
         self._topology = topology
         self._fused = is_direct if fused is None else fused
-        self._is_traced = mesh.backend == "cuda" if trace is None else trace
+        self._is_traced = (
+            mesh.backend == "cuda" and not mesh.is_distributed if trace is None else trace
+        )
         self._rope_frequencies = self._send(self._config.rope_frequencies.view(1, 1, 1, -1))
 
     @property
@@ -110,6 +113,11 @@ class Llama:
         """One replica of the logits, in float32. A trace can hold all that this does."""
         replicas = ttnn.get_device_tensors(self._run(self._step(tokens, cache), cache))
         return ttnn.typecast(replicas[0], ttnn.float32)
+
+    def _agreed(self, number: int) -> int:
+        """The first device's `number`, which may differ from those of other processes."""
+        first = ttnn.broadcast(self._send(torch.tensor(number)), 0)
+        return int(ttnn.to_torch(ttnn.get_device_tensors(first)[0]))
 
     def _read(self, logits: ttnn.Tensor) -> torch.Tensor:
         return ttnn.to_torch(logits)[:, 0, : self._config.vocab]

@@ -38,7 +38,9 @@ def begin_trace_capture(mesh_device: MeshDevice, *, cq_id: int | None = None) ->
                 f"{op}: trace {other.id} is already being captured on these devices; "
                 "end or release it first"
             )
-    is_on_one_gpu = mesh.backend == "cuda" and len(set(mesh._places)) == 1
+    is_on_one_gpu = (
+        mesh.backend == "cuda" and len(set(mesh._places)) == 1 and not mesh.is_distributed
+    )
     trace = (GraphTrace if is_on_one_gpu else SequenceTrace)(next(_ids), mesh)
     traces[trace.id] = trace
     captures.append(trace)

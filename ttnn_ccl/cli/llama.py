@@ -6,6 +6,8 @@ import sys
 import time
 from typing import TYPE_CHECKING
 
+import torch
+
 import ttnn_ccl as ttnn
 from ttnn_ccl.cli._arguments import (
     DTYPES,
@@ -28,7 +30,7 @@ _WARM_UP_STEPS = 4  # A prefill, a plain step, a capture and a replay.
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--model", default=_MODEL, help="a hub name or a folder (default: %(default)s)")
-    add("--mesh", type=mesh_shape, default="1x8", help="such as 8 or 2x4 (default: %(default)s)")
+    add("--mesh", type=mesh_shape, help="such as 8 or 2x4 (default: 1x8, or torchrun's ranks)")
     add(
         "--dtype",
         type=one_of(_DTYPES),
@@ -75,10 +77,11 @@ def run(args: argparse.Namespace) -> int:
     given = {name: value for name, value in given.items() if value is not None}
     sampling = llama.Sampling(**(given or {"temperature": 0}), seed=args.seed)
     texts = args.prompt or [_PROMPT]
-    is_live = len(texts) == 1 and not args.json
     openings = ["" if args.chat else text for text in texts]
 
     with ttnn.create_mesh_device(args.mesh, backend=args.backend) as mesh:
+        speaks = not mesh.is_distributed or torch.distributed.get_rank() == 0
+        is_live = speaks and len(texts) == 1 and not args.json
         model = llama.Llama(
             args.model,
             mesh,
@@ -109,6 +112,8 @@ def run(args: argparse.Namespace) -> int:
         count = sum(map(len, token_ids))
         rate = count / (time.perf_counter() - start)
 
+    if not speaks:
+        return 0
     tails = [each.flush() for each in streams]
     replies = [reply + tail for reply, tail in zip(replies, tails, strict=True)]
     if args.json:
@@ -117,7 +122,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     whole = ["".join(pair) for pair in zip(openings, replies, strict=True)]
     print(tails[0] if is_live else "\n\n".join(whole), flush=True)
-    setting = f"{args.mesh} {mesh.backend} mesh, {args.dtype.value}"
+    setting = f"{mesh.shape} {mesh.backend} mesh, {args.dtype.value}"
     if args.weight_dtype is not None:
         setting += f", {args.weight_dtype.value} weights"
     print(f"\n{count} tokens at {rate:.1f} tokens/s ({setting})", file=sys.stderr)

@@ -147,7 +147,7 @@ def distribute_tensor(
 ) -> Tensor:
     """Cuts a tensor of one shard with `mapper`, onto `mesh_device` or else on the host."""
     op = "distribute_tensor"
-    shards = check_tensor(op, tensor)._shards(op)
+    shards = check_tensor(op, tensor)._all_shards(op)
     if len(shards) != 1:
         raise ArgumentError(f"{op}: the tensor has {len(shards)} shards; give one that has one")
     return from_torch(

@@ -83,7 +83,7 @@ def _call_once(
 ) -> tuple[_Returned, list[Shards]]:
     # Aliases, so that an in-place change of shape does not reach the mesh tensors.
     returned = fn(*[stack.detach() for stack in stacks])
-    outputs = _tensors_in(returned, mesh.get_num_devices())
+    outputs = _tensors_in(returned, len(mesh._local))
     return returned, [_dense_copy(output, mesh._place_of(0)) for output in outputs]
 
 

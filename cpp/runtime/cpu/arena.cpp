@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <optional>
 
 #include "core/shape.hpp"
 #include "kernels/cpu/kernels.hpp"
@@ -33,6 +34,23 @@ void relax() {
 #endif
 }
 
+/// For about as long as a few sleeps and wake-ups would take. The yields let a peer run that the
+/// scheduler has put on this same core.
+template <class Ready>
+bool spin_until(const Ready& ready) {
+  constexpr int kSpinsPerYield = 256;
+  std::optional<std::chrono::steady_clock::time_point> deadline;
+  while (true) {
+    for (int spin = 0; spin < kSpinsPerYield; ++spin, relax()) {
+      if (ready()) return true;
+    }
+    const auto now = std::chrono::steady_clock::now();
+    if (!deadline) deadline = now + std::chrono::microseconds(500);
+    if (now > *deadline) return false;
+    sched_yield();
+  }
+}
+
 }  // namespace
 
 std::int64_t Arena::Layout::control_bytes() const {
@@ -40,8 +58,10 @@ std::int64_t Arena::Layout::control_bytes() const {
 }
 
 // With more ranks than cores, spinning would only keep the awaited peer from running.
-Arena::Arena(std::byte* memory, const Layout& layout)
-    : memory_(memory), layout_(layout), spins_(layout.ranks <= usable_cores() ? 2000 : 0) {}
+Arena::Arena(std::byte* memory, const Layout& layout, int cores)
+    : memory_(memory),
+      layout_(layout),
+      spins_(layout.ranks <= (cores > 0 ? cores : usable_cores())) {}
 
 std::byte* Arena::slots(int rank, int lane, std::uint64_t round) const {
   const int set = (rank * layout_.lanes + lane) * 2 + static_cast<int>(round % 2);
@@ -72,9 +92,8 @@ void Arena::signal(int lane, int from, int to, std::uint64_t value) const {
 bool Arena::wait(int lane, int from, int to, std::uint64_t value,
                  std::chrono::milliseconds patience) const {
   const std::atomic_ref count(semaphore(lane, from, to));
-  for (int spin = 0; spin <= spins_; ++spin, relax()) {
-    if (count.load(std::memory_order_acquire) >= value) return true;
-  }
+  const auto has_come = [&] { return count.load(std::memory_order_acquire) >= value; };
+  if (has_come() || (spins_ && spin_until(has_come))) return true;
   const std::atomic_ref bell(doorbell(to));
   bell.store(from + 1);
   if (count.load() < value) {

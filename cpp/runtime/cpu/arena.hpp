@@ -22,7 +22,8 @@ class Arena {
     std::int64_t bytes() const { return control_bytes() + set_bytes * 2 * lanes * ranks; }
   };
 
-  Arena(std::byte* memory, const Layout& layout);
+  /// `cores` is what the ranks have between them; by default, what this process may use.
+  Arena(std::byte* memory, const Layout& layout, int cores = 0);
 
   const Layout& layout() const { return layout_; }
 
@@ -44,7 +45,7 @@ class Arena {
 
   std::byte* memory_;
   Layout layout_;
-  int spins_;
+  bool spins_;
 };
 
 }  // namespace ttnn_ccl::cpu

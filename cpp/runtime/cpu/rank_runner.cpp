@@ -38,7 +38,7 @@ void RankRunner::run(const RankCall& call) {
   const std::int64_t piece_length =
       arena_.layout().set_bytes / set_bytes_for(call.program, call.dtype, kLineBytes) * kLineBytes;
   for (std::int64_t piece = 0; piece * piece_length < longest; ++piece) {
-    run_round(call, static_cast<int>(piece % call.program.key().lanes), piece, piece_length);
+    run_round(call, static_cast<int>(piece % arena_.layout().lanes), piece, piece_length);
   }
 }
 
@@ -62,22 +62,21 @@ void RankRunner::run_fused(RankCall call, const Fusion& fusion, const Epilogue& 
 
 void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
                            std::int64_t piece_length) {
-  const int ranks = arena_.layout().ranks;
+  const auto in_arena = [&](int rank) { return call.first_peer + rank * call.peer_stride; };
   const std::uint64_t round = rounds_[lane]++;
   const std::int64_t slot_bytes = piece_length * slot_element_size(call.program, call.dtype);
-  const auto reduction = kernels::make_reduction(call.dtype, call.op, ranks);
+  const auto reduction = kernels::make_reduction(call.dtype, call.op, call.program.key().size);
   const auto address = [&](const Location& at) {
-    if (at.is_slot()) return arena_.slots(at.rank, lane, round) + at.slot * slot_bytes;
+    if (at.is_slot()) return arena_.slots(in_arena(at.rank), lane, round) + at.slot * slot_bytes;
     return at.buffer == Buffer::Input ? call.input : call.output;
   };
 
-  for (const Step& step : call.program.program().steps[rank_]) {
+  for (const Step& step :
+       call.program.program().steps[(rank_ - call.first_peer) / call.peer_stride]) {
     if (step.kind == Step::Kind::Signal) {
-      for (const int peer : step.peers) {
-        arena_.signal(lane, rank_, peer, ++signals_[lane * ranks + peer]);
-      }
+      for (const int peer : step.peers) signal(lane, in_arena(peer));
     } else if (step.kind == Step::Kind::Wait) {
-      for (const int peer : step.peers) wait(lane, peer, ++waits_[lane * ranks + peer]);
+      for (const int peer : step.peers) wait(lane, in_arena(peer));
       if (hooks_.after_wait) hooks_.after_wait();
     } else {
       // Up to three sources, the tree is a chain, and the chain kernel can read partial results.
@@ -92,8 +91,20 @@ void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
   }
 }
 
-void RankRunner::wait(int lane, int peer, std::uint64_t value) const {
+void RankRunner::barrier() {
+  const int ranks = arena_.layout().ranks;
+  for (int step = 1; step < ranks; ++step) signal(0, (rank_ + step) % ranks);
+  for (int step = 1; step < ranks; ++step) wait(0, (rank_ + step) % ranks);
+  std::ranges::fill(rounds_, 0);
+}
+
+void RankRunner::signal(int lane, int peer) {
+  arena_.signal(lane, rank_, peer, ++signals_[lane * arena_.layout().ranks + peer]);
+}
+
+void RankRunner::wait(int lane, int peer) {
   constexpr std::chrono::milliseconds kCheckEvery{50};
+  const std::uint64_t value = ++waits_[lane * arena_.layout().ranks + peer];
   if (arena_.wait(lane, peer, rank_, value, kCheckEvery)) return;
   const auto start = std::chrono::steady_clock::now();
   do {

@@ -18,6 +18,9 @@ struct RankCall {
   std::span<const Chunk> chunks;
   std::byte* input;
   std::byte* output;
+  /// The program's rank r is the arena's first_peer + r * peer_stride.
+  int first_peer = 0;
+  int peer_stride = 1;
 };
 
 /// Runs the steps of one rank, while its peers run theirs over the same arena.
@@ -38,13 +41,17 @@ class RankRunner {
 
   void run(const RankCall& call);
 
+  /// Waits for all ranks of the arena. The next call may then group them in another way.
+  void barrier();
+
   /// Sums a batch of rows at a time, and finishes them while the cache holds them. `call.chunks`
   /// is not used: direct sums do not depend on where chunks are cut.
   void run_fused(RankCall call, const Fusion& fusion, const Epilogue& epilogue);
 
  private:
   void run_round(const RankCall& call, int lane, std::int64_t piece, std::int64_t piece_length);
-  void wait(int lane, int peer, std::uint64_t value) const;
+  void signal(int lane, int peer);
+  void wait(int lane, int peer);
 
   Arena arena_;
   int rank_;

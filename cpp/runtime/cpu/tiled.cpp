@@ -74,8 +74,7 @@ void run_fused(const Launch& launch, const Fusion& fusion) {
   for (int group = 0; group < launch.groups.count; ++group) {
     const Epilogue& first = launch.epilogue(group, 0);
     if (first.rows == 0) continue;
-    const std::int64_t count = first.rows * first.width;
-    const Chunk whole{count, Window::dense(0, count), Window::dense(0, count)};
+    const Chunk whole = Chunk::whole(first.rows * first.width);
     const std::int64_t batch = ceil_div(kBatchElements, first.width);
     const std::int64_t batches = ceil_div(first.rows, batch);
     const std::int64_t cost = launch.traffic * kCostOverCopying;

@@ -25,4 +25,12 @@ std::unique_ptr<Executor> make_concurrent_executor(const std::vector<int>& /*gpu
   fail(why_unusable());
 }
 
+std::unique_ptr<Executor> make_ipc_executor(shm::Group& /*group*/, int /*gpu*/) {
+  fail(why_unusable());
+}
+
+void refuse_capture(std::string_view /*op*/, int /*gpu*/, Stream /*stream*/) {
+  fail(why_unusable());
+}
+
 }  // namespace ttnn_ccl::cuda

@@ -20,6 +20,7 @@ Gpu require_usable(int gpu);
 bool runs_hopper_code(int gpu);
 
 void synchronize(int gpu);
+bool is_capturing(cudaStream_t stream);
 
 /// Held from the first launch of a concurrent call to its last, and by whatever makes the driver
 /// wait for a GPU. Such a wait between two launches could keep a spinning kernel's peer from

@@ -2,6 +2,7 @@
 #include "kernels/cuda/concurrent.hpp"
 
 #include <algorithm>
+#include <atomic>
 #include <mutex>
 #include <set>
 
@@ -9,6 +10,7 @@
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/cuda/geometry.hpp"
 #include "runtime/cuda/launcher.hpp"
+#include "runtime/cuda/peers.hpp"
 #include "runtime/cuda/workspace.hpp"
 
 namespace ttnn_ccl::cuda {
@@ -39,6 +41,18 @@ class ConcurrentExecutor final : public Executor {
         timeout_(timeout),
         workspace_(several_launches_ ? gpus : std::vector(devices, gpus.front())),
         launcher_(gpus, devices) {}
+
+  /// `peers` keeps the time, and says who was late, so the kernels' own limit is only a backstop.
+  explicit ConcurrentExecutor(Peers& peers)
+      : gpus_{peers.gpu()},
+        several_launches_(true),
+        first_device_(peers.options().rank),
+        is_one_of_several_processes_(true),
+        timeout_(peers.options().timeout + std::chrono::seconds(10)),
+        workspace_({peers.gpu()}, &peers),
+        launcher_({peers.gpu()}, 1) {}
+
+  void abandon() override { std::atomic_ref(workspace_.status()->failed).store(1); }
 
   void run(const Launch& launch) override {
     const std::scoped_lock lock(mutex_);
@@ -141,7 +155,7 @@ class ConcurrentExecutor final : public Executor {
     }
     launcher_.launch(launch.streams, [&](int gpu, int first_device, kernels::cuda::Grid grid) {
       call.schedule.program = workspace_.program(gpu, *launch.program);
-      call.schedule.first_device = first_device;
+      call.schedule.first_device = first_device_ + first_device;
       grid.lanes = lanes;
       check(kernels::cuda::launch(call, grid), "launching a collective");
     });
@@ -157,7 +171,7 @@ class ConcurrentExecutor final : public Executor {
     for (int hops = 0; hops < kMaxDevices && status.awaited[late] != 0; ++hops) {
       late = status.awaited[late] - 1;
     }
-    workspace_.reset();
+    if (!is_one_of_several_processes_) workspace_.reset();
     fail<CommunicationError>(
         "device ", late, " did not answer within ", timeout_.count(),
         " ms; the results of that collective and of those queued after it are undefined");
@@ -165,6 +179,8 @@ class ConcurrentExecutor final : public Executor {
 
   std::set<int> gpus_;
   bool several_launches_;
+  int first_device_ = 0;
+  bool is_one_of_several_processes_ = false;
   std::chrono::milliseconds timeout_;
   std::mutex mutex_;
   Workspace workspace_;
@@ -173,6 +189,10 @@ class ConcurrentExecutor final : public Executor {
 };
 
 }  // namespace
+
+std::unique_ptr<Executor> make_concurrent_executor(Peers& peers) {
+  return std::make_unique<ConcurrentExecutor>(peers);
+}
 
 std::unique_ptr<Executor> make_concurrent_executor(const std::vector<int>& gpus, int devices,
                                                    std::chrono::milliseconds timeout) {

@@ -9,6 +9,10 @@
 
 #include "runtime/executor.hpp"
 
+namespace ttnn_ccl::shm {
+class Group;
+}
+
 namespace ttnn_ccl::cuda {
 
 struct Gpu {
@@ -36,5 +40,11 @@ std::unique_ptr<Executor> make_tiled_executor(int gpu);
 /// `gpus` has one entry that all devices share, or one for each device.
 std::unique_ptr<Executor> make_concurrent_executor(const std::vector<int>& gpus, int devices,
                                                    std::chrono::milliseconds timeout);
+
+/// For this process's rank of `group`. All ranks must call this together.
+std::unique_ptr<Executor> make_ipc_executor(shm::Group& group, int gpu);
+
+/// Throws, in the name of `op`, if a graph is being captured on `stream`.
+void refuse_capture(std::string_view op, int gpu, Stream stream);
 
 }  // namespace ttnn_ccl::cuda

@@ -80,6 +80,12 @@ void synchronize(int gpu) {
   check(cudaDeviceSynchronize(), "waiting for the GPU");
 }
 
+bool is_capturing(cudaStream_t stream) {
+  cudaStreamCaptureStatus status{};
+  check(cudaStreamIsCapturing(stream, &status), "asking about a capture");
+  return status != cudaStreamCaptureStatusNone;
+}
+
 std::mutex& launch_mutex() {
   static auto* const mutex = new std::mutex;  // Never destroyed: tensors may outlive statics.
   return *mutex;

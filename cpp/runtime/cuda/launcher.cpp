@@ -11,12 +11,6 @@ constexpr std::size_t kMaxLaunchesOnAGpu = 8;
 
 constexpr const char* kDoing = "ordering a collective's streams";
 
-bool is_capturing(cudaStream_t stream) {
-  cudaStreamCaptureStatus status{};
-  check(cudaStreamIsCapturing(stream, &status), kDoing);
-  return status != cudaStreamCaptureStatusNone;
-}
-
 }  // namespace
 
 Launcher::Launcher(const std::vector<int>& gpus, int devices) {

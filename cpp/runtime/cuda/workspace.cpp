@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "core/error.hpp"
-#include "runtime/cuda/api.hpp"
+#include "runtime/cuda/peers.hpp"
 
 namespace ttnn_ccl::cuda {
 namespace {
@@ -76,7 +76,7 @@ struct Tables {
 
 }  // namespace
 
-Workspace::Workspace(std::vector<int> gpus) : gpus_(std::move(gpus)) {
+Workspace::Workspace(std::vector<int> gpus, Peers* peers) : gpus_(std::move(gpus)), peers_(peers) {
   const OutsideCapture outside;
   const std::set<int> distinct(gpus_.begin(), gpus_.end());
   for (const int gpu : distinct) require_usable(gpu);
@@ -116,10 +116,13 @@ std::byte* Workspace::keep(int gpu, std::int64_t bytes, const void* contents) {
 const std::vector<LaneMemory*>& Workspace::lanes(AxisSet axes) {
   if (const auto found = lanes_.find(axes); found != lanes_.end()) return found->second;
   const auto bytes = static_cast<std::int64_t>(max_lanes_ * sizeof(LaneMemory));
-  std::vector<LaneMemory*> made;
-  made.reserve(gpus_.size());
-  for (const int gpu : gpus_)
-    made.push_back(reinterpret_cast<LaneMemory*>(keep(gpu, bytes, nullptr)));
+  std::vector<std::byte*> memories;
+  memories.reserve(gpus_.size());
+  for (const int gpu : gpus_) memories.push_back(keep(gpu, bytes, nullptr));
+  if (peers_ != nullptr) memories = peers_->share(memories.front(), bytes);
+  std::vector<LaneMemory*> made(memories.size());
+  std::ranges::transform(memories, made.begin(),
+                         [](std::byte* memory) { return reinterpret_cast<LaneMemory*>(memory); });
   return lanes_[axes] = std::move(made);
 }
 

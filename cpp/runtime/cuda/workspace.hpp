@@ -9,12 +9,14 @@
 
 namespace ttnn_ccl::cuda {
 
+class Peers;
+
 /// What the concurrent kernels of one mesh keep in GPU memory. Parts are made on first use, which
 /// may be during the capture of a graph, and they stay where they are for as long as the mesh does.
 class Workspace {
  public:
-  /// `gpus` has an entry for each device.
-  explicit Workspace(std::vector<int> gpus);
+  /// `gpus` has an entry for each device of this process. `peers` are the other processes, if any.
+  explicit Workspace(std::vector<int> gpus, Peers* peers = nullptr);
 
   /// The most lanes for which every block of every device is resident at once.
   int max_lanes() const { return max_lanes_; }
@@ -33,6 +35,7 @@ class Workspace {
   std::byte* keep(int gpu, std::int64_t bytes, const void* contents);
 
   std::vector<int> gpus_;
+  Peers* peers_;
   int max_lanes_ = kernels::cuda::kMaxLanes;
   std::shared_ptr<kernels::cuda::Status> status_;
   std::vector<std::shared_ptr<std::byte>> allocations_;

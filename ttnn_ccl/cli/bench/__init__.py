@@ -26,7 +26,7 @@ def _set_up(case: Case, hardware: Hardware, peers: Sequence[str]) -> Contest:
 def run(args: argparse.Namespace) -> int:
     with (
         ttnn_ccl.create_mesh_device(
-            args.mesh, backend=args.backend, execution=args.execution
+            args.mesh, backend=args.backend, execution=args.execution, distributed=False
         ) as mesh,
         hardware_of(mesh) as hardware,
     ):

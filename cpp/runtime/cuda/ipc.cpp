@@ -1,0 +1,95 @@
+// One process's part of the calls that a group makes on its GPUs.
+//
+// Ranks with a GPU each run the concurrent kernels, over workspaces that they share by CUDA IPC.
+// Processes on one GPU take turns at it, so a kernel that spins only keeps its peer from running.
+// There the stream waits instead: see staged.cpp.
+#include <algorithm>
+#include <cstring>
+#include <set>
+
+#include "core/error.hpp"
+#include "runtime/cuda/peers.hpp"
+
+namespace ttnn_ccl::cuda {
+namespace {
+
+bool any_share_a_gpu(shm::Group& group, int gpu) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, gpu), "describing a GPU");
+  std::array<std::int64_t, 2> uuid{};
+  std::memcpy(uuid.data(), &properties.uuid, sizeof uuid);
+  group.meet(shm::Signature("finding the GPUs"), uuid);
+  std::set<std::pair<std::int64_t, std::int64_t>> distinct;
+  for (int rank = 0; rank < group.options().size; ++rank) {
+    distinct.emplace(group.words_of(rank)[0], group.words_of(rank)[1]);
+  }
+  return std::ssize(distinct) < group.options().size;
+}
+
+class IpcExecutor final : public Executor {
+ public:
+  IpcExecutor(shm::Group& group, int gpu) : group_(group), gpu_(gpu), peers_(group, gpu) {
+    const DeviceGuard guard(gpu);
+    const bool spins = !any_share_a_gpu(group, gpu) || group.options().spins_on_one_gpu;
+    kernels_ = spins ? make_concurrent_executor(peers_) : make_staged_executor(peers_);
+    ended_ = make_event();
+    peers_.watch([this] { kernels_->abandon(); });
+  }
+
+  ~IpcExecutor() override { peers_.finish(); }
+  IpcExecutor(const IpcExecutor&) = delete;
+  IpcExecutor& operator=(const IpcExecutor&) = delete;
+
+  void run(const Launch& launch) override {
+    if (launch.gpu != gpu_) {
+      fail<Error>(launch.name, ": this rank has used cuda:", gpu_,
+                  " in this group, and now cuda:", *launch.gpu, "; keep to one GPU");
+    }
+    const DeviceGuard guard(gpu_);
+    auto* const stream = static_cast<cudaStream_t>(launch.streams.front());
+    // Calls share memory, so they must follow each other whatever their streams.
+    if (stream != last_stream_)
+      check(cudaStreamWaitEvent(stream, ended_.get()), "ordering streams");
+    last_stream_ = stream;
+    peers_.begin_call(stream);
+    try {
+      kernels_->run(launch);
+    } catch (...) {
+      peers_.end_call(stream);
+      throw;
+    }
+    peers_.end_call(stream);
+    check(cudaEventRecord(ended_.get(), stream), "ordering streams");
+  }
+
+  void synchronize() override {
+    check(cudaEventSynchronize(ended_.get()), "waiting for the GPU");
+    group_.throw_if_poisoned();
+    kernels_->synchronize();
+  }
+
+ private:
+  shm::Group& group_;
+  int gpu_;
+  Peers peers_;
+  std::unique_ptr<Executor> kernels_;
+  OwnedEvent ended_;
+  cudaStream_t last_stream_ = nullptr;
+};
+
+}  // namespace
+
+void refuse_capture(std::string_view op, int gpu, Stream stream) {
+  const DeviceGuard guard(gpu);
+  if (!is_capturing(static_cast<cudaStream_t>(stream))) return;
+  fail(op,
+       ": a CUDA graph cannot hold a call between processes, which agree on each one; run it "
+       "outside the capture");
+}
+
+std::unique_ptr<Executor> make_ipc_executor(shm::Group& group, int gpu) {
+  require_usable(gpu);
+  return std::make_unique<IpcExecutor>(group, gpu);
+}
+
+}  // namespace ttnn_ccl::cuda

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/cpu/rank_runner.hpp"
+#include "runtime/shm/segment.hpp"
+#include "runtime/shm/signature.hpp"
+
+namespace ttnn_ccl::shm {
+
+struct GroupOptions {
+  int rank = 0;
+  int size = 1;
+  std::chrono::milliseconds timeout = std::chrono::seconds(60);
+  /// The cores that the ranks have between them. With too few, a wait sleeps without spinning.
+  int cores = 0;
+  /// Called about every 50 ms during a wait, and at a signal. Throws to give up.
+  std::function<void()> on_wait{};
+  /// Has kernels wait for each other even on one GPU. That is slow, but tests what several GPUs
+  /// run.
+  bool spins_on_one_gpu = false;
+};
+
+/// One rank's view of the processes that share a Segment: how they agree on a call, and how they
+/// fail. One thread at a time may make calls; any may ask about a failure or report one.
+class Group {
+ public:
+  static std::int64_t segment_bytes(int size);
+
+  /// All ranks must have made theirs before any of them makes a call.
+  Group(int descriptor, GroupOptions options);
+
+  const GroupOptions& options() const { return options_; }
+  cpu::RankRunner& runner() { return runner_; }
+
+  /// The most words that a rank may bring to a meeting.
+  static constexpr int kMaxWords = 2 * kMaxDevices;
+
+  /// Waits until every rank has come with the same signature. No rank is then in an earlier call.
+  void meet(const Signature& signature, std::span<const std::int64_t> words = {});
+  /// What `rank` brought. Valid until this rank's next meeting.
+  std::span<const std::int64_t> words_of(int rank) const;
+  /// After this, the others no longer need this process for the call that it last met for.
+  void leave_call();
+  /// Counts a call that was refused before its meeting, so that the next cannot stand in for it.
+  void skip_call() { ++calls_; }
+
+  /// Keeps the first reason that any rank gives. All later calls, on all ranks, throw it.
+  void poison(const std::string& reason) const;
+  bool is_poisoned() const;
+  void throw_if_poisoned() const;
+  [[noreturn]] void give_up(const std::string& reason) const;
+  bool is_attached(int rank) const { return segment_.is_attached(rank); }
+
+  /// Whole pages of zeros, with a cache line for each rank, that GPUs may map.
+  std::span<std::byte> gpu_pages() const;
+
+ private:
+  struct Failure;
+  struct Seat;
+  struct Layout;
+
+  Failure& failure() const;
+  Seat& seat(int rank) const;
+  void check_on(int peer, std::chrono::steady_clock::duration waited) const;
+
+  GroupOptions options_;
+  Segment segment_;
+  cpu::Arena arena_;
+  cpu::RankRunner runner_;
+  Signature current_;
+  std::atomic<std::uint64_t> calls_ = 0;
+  std::uint64_t meetings_ = 0;
+};
+
+}  // namespace ttnn_ccl::shm

@@ -1,0 +1,187 @@
+"""The collectives of a group that shares no memory, over torch's own engines: gloo and NCCL.
+
+Those only move bytes. Our kernels do all arithmetic, so the bits are the same as on one host.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeAlias
+
+import torch
+import torch.distributed as dist
+
+from ttnn_ccl import _collectives
+from ttnn_ccl._enums import ReduceType
+from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl._mappers import split_evenly
+
+# One tensor of equal parts, or a list with a tensor for each rank.
+Parts: TypeAlias = torch.Tensor | Sequence[torch.Tensor]
+
+# Up to this many bytes from all ranks together, one exchange is quicker than two of less.
+_MAX_ONE_SHOT_BYTES = 1 << 20
+
+
+def _flat(tensor: torch.Tensor) -> torch.Tensor:
+    return (
+        tensor.detach()
+        .resolve_conj()
+        .resolve_neg()
+        .contiguous()
+        .as_strided((tensor.numel(),), (1,))
+    )
+
+
+def _bytes(tensor: torch.Tensor) -> torch.Tensor:
+    return _flat(tensor).view(torch.uint8)
+
+
+def _fill(target: torch.Tensor, values: torch.Tensor) -> None:
+    target.detach().copy_(values.view(target.shape))
+
+
+class Engines:
+    """Has the methods of `_core.Communicator`."""
+
+    def __init__(self, rank: int, size: int, by_device: Mapping[str, Any]) -> None:
+        self._rank = rank
+        self._size = size
+        self._by_device = by_device
+
+    def all_reduce(self, tensor: torch.Tensor, op: int) -> None:
+        flat = _flat(tensor)
+        if flat.nbytes * self._size <= _MAX_ONE_SHOT_BYTES:
+            _fill(tensor, self._reduced(self._gathered(flat, [len(flat)] * self._size), op))
+            return
+        parts = split_evenly(flat, self._size, 0)
+        own = self._reduced(self._exchanged(parts, [len(parts[self._rank])] * self._size), op)
+        _fill(tensor, torch.cat(self._gathered(own, [len(part) for part in parts])))
+
+    def reduce(self, tensor: torch.Tensor, op: int, root: int) -> None:
+        flat = _flat(tensor)
+        parts = [flat if rank == root else flat[:0] for rank in range(self._size)]
+        total = self._reduced(self._exchanged(parts, [len(parts[self._rank])] * self._size), op)
+        if root == self._rank:
+            _fill(tensor, total)
+
+    def broadcast(self, tensor: torch.Tensor, root: int) -> None:
+        options = dist.BroadcastOptions()
+        options.rootRank = root
+        data = _bytes(tensor)
+        self._by_device[tensor.device.type].broadcast([data], options).wait()
+        if root != self._rank:
+            _fill(tensor, data.view(tensor.dtype))
+
+    def all_gather(self, outputs: Parts, tensor: torch.Tensor) -> None:
+        counts = self._counts("all_gather", outputs, None, tensor)
+        self._check_own("all_gather", tensor, counts)
+        self._deliver(outputs, self._gathered(_flat(tensor), counts))
+
+    def reduce_scatter(self, output: torch.Tensor, inputs: Parts, op: int) -> None:
+        counts = self._counts("reduce_scatter", inputs, None, output)
+        self._check_own("reduce_scatter", output, counts)
+        received = self._exchanged(self._cut(inputs, counts), [output.numel()] * self._size)
+        _fill(output, self._reduced(received, op))
+
+    def all_to_all(
+        self,
+        outputs: Parts,
+        inputs: Parts,
+        output_counts: list[int] | None,
+        input_counts: list[int] | None,
+    ) -> None:
+        parts = self._cut(inputs, self._counts("all_to_all", inputs, input_counts, None))
+        counts = self._counts("all_to_all", outputs, output_counts, parts[0])
+        self._deliver(outputs, self._exchanged(parts, counts))
+
+    def barrier(self) -> None:
+        if torch.cuda.is_initialized():
+            torch.cuda.current_stream().synchronize()
+        self._by_device["cpu"].barrier().wait()
+
+    def skip_call(self) -> None:
+        """The engines do not compare calls."""
+
+    def poison(self, reason: str) -> None:
+        """The engines cannot be interrupted."""
+
+    def close(self) -> None:
+        """torch shuts the engines down."""
+
+    def gather_json(self, value: object) -> list[Any]:
+        own = torch.tensor(list(json.dumps(value).encode()), dtype=torch.uint8, device="cpu")
+        lengths = self._gathered(torch.tensor([len(own)], device="cpu"), [1] * self._size)
+        return [
+            json.loads(bytes(each.tolist()))
+            for each in self._gathered(own, list(map(int, lengths)))
+        ]
+
+    def _gathered(self, flat: torch.Tensor, counts: list[int]) -> list[torch.Tensor]:
+        own = _bytes(flat)
+        if padding := max(counts) * flat.itemsize - len(own):
+            own = torch.nn.functional.pad(own, [0, padding])
+        rows = [torch.empty_like(own) for _ in counts]
+        if len(own):
+            self._by_device[flat.device.type].allgather([rows], [own]).wait()
+        return [
+            _flat(row).view(flat.dtype)[:count] for row, count in zip(rows, counts, strict=True)
+        ]
+
+    def _exchanged(
+        self, parts: Sequence[torch.Tensor], counts: list[int]
+    ) -> Sequence[torch.Tensor]:
+        """Sends part r to rank r, and returns what came from each."""
+        received = parts[0].new_empty(sum(counts))
+        self._by_device[received.device.type].alltoall_base(
+            _bytes(received),
+            torch.cat([_bytes(part) for part in parts]),
+            [count * received.itemsize for count in counts],
+            [part.nbytes for part in parts],
+            dist.AllToAllOptions(),
+        ).wait()
+        return received.split_with_sizes(counts)
+
+    @staticmethod
+    def _reduced(terms: Sequence[torch.Tensor], op: int) -> torch.Tensor:
+        total = torch.empty_like(terms[0])
+        slices = split_evenly(total, len(terms), 0)
+        _collectives.reduce_scatter(list(terms), 0, ReduceType(op), output_tensor=slices)
+        return total
+
+    def _counts(
+        self, op: str, parts: Parts, counts: list[int] | None, like: torch.Tensor | None
+    ) -> list[int]:
+        tensors = [parts] if isinstance(parts, torch.Tensor) else parts
+        if len({(each.dtype, each.device) for each in (*tensors, like) if each is not None}) > 1:
+            raise ArgumentError(f"{op}: all tensors must have one dtype and device")
+        if not isinstance(parts, torch.Tensor):
+            counts = [part.numel() for part in parts]
+        elif counts is None:
+            counts = [parts.numel() // self._size] * self._size
+        total = sum(each.numel() for each in tensors)
+        if len(counts) != self._size or sum(counts) != total or min(counts) < 0:
+            raise ArgumentError(
+                f"{op}: {total} elements as {counts} are not {self._size} ranks' parts"
+            )
+        return counts
+
+    def _check_own(self, op: str, tensor: torch.Tensor, counts: list[int]) -> None:
+        if tensor.numel() != counts[self._rank]:
+            raise ArgumentError(
+                f"{op}: this rank's tensor has {tensor.numel()} elements, "
+                f"but its part has {counts[self._rank]}"
+            )
+
+    @staticmethod
+    def _cut(parts: Parts, counts: list[int]) -> Sequence[torch.Tensor]:
+        if isinstance(parts, torch.Tensor):
+            return _flat(parts).split_with_sizes(counts)
+        return [_flat(part) for part in parts]
+
+    @staticmethod
+    def _deliver(outputs: Parts, received: Sequence[torch.Tensor]) -> None:
+        if isinstance(outputs, torch.Tensor):
+            _fill(outputs, torch.cat(list(received)))
+            return
+        for output, values in zip(outputs, received, strict=True):
+            _fill(output, values)

@@ -1,0 +1,83 @@
+"""Finding out whether a group is on one host, by trying to share memory.
+
+Rank 0 makes the memory, and hands its descriptor to each rank that reaches its Unix socket. The
+socket is abstract, so it leaves no file either. Each end asks the kernel who the other is.
+"""
+
+import os
+import secrets
+import socket
+import struct
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from datetime import timedelta
+from typing import Any, TypeAlias
+
+from ttnn_ccl import _core
+from ttnn_ccl._errors import Error
+
+# Gives every rank the value of each, by rank.
+AllGather: TypeAlias = Callable[[Any], list[Any]]
+
+_PATIENCE_SECONDS = 30
+
+
+def _is_own_user(connection: socket.socket) -> bool:
+    layout = "3i"  # struct ucred: the process, the user and the group.
+    credentials = connection.getsockopt(
+        socket.SOL_SOCKET, socket.SO_PEERCRED, struct.calcsize(layout)
+    )
+    user: int = struct.unpack(layout, credentials)[1]
+    return user == os.geteuid()
+
+
+def _hand_out(listener: socket.socket, size: int) -> int:
+    descriptor = _core.create_segment(size)
+    try:
+        served = 1
+        while served < size:
+            with listener.accept()[0] as connection:
+                if _is_own_user(connection):
+                    socket.send_fds(connection, [b"\0"], [descriptor])
+                    served += 1
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _receive(connection: socket.socket) -> int:
+    descriptors = socket.recv_fds(connection, 1, 1)[1]
+    if not descriptors:
+        raise ConnectionError("rank 0 sent no memory")
+    return descriptors[0]
+
+
+def share_memory(
+    rank: int, size: int, timeout: timedelta, all_gather: AllGather
+) -> _core.Communicator | None:
+    """A communicator on every rank, or on none."""
+    with ExitStack() as stack:
+        own = stack.enter_context(socket.socket(socket.AF_UNIX))
+        own.settimeout(_PATIENCE_SECONDS)
+        address = f"\0ttnn_ccl-{secrets.token_hex(16)}"
+        if rank == 0:
+            own.bind(address)
+            own.listen(socket.SOMAXCONN)
+        addresses, cpus = zip(*all_gather((address, sorted(os.sched_getaffinity(0)))), strict=True)
+
+        is_near = rank == 0 or (own.connect_ex(addresses[0]) == 0 and _is_own_user(own))
+        if not all(all_gather(is_near and os.environ.get("TTNN_CCL_TRANSPORT") != "torch")):
+            return None
+
+        communicator = None
+        with suppress(OSError, Error):
+            communicator = _core.Communicator(
+                _hand_out(own, size) if rank == 0 else _receive(own),
+                rank,
+                size,
+                max(round(timeout.total_seconds() * 1000), 1),
+                len(set().union(*cpus)),
+                os.environ.get("TTNN_CCL_TEST_SPIN") == "1",
+            )
+    return communicator if all(all_gather(communicator is not None)) else None
