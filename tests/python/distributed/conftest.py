@@ -1,0 +1,22 @@
+import pytest
+from ranks import Ranks
+
+ENVIRONMENTS = {
+    "auto": {"TTNN_CCL_TRANSPORT": "auto"},
+    "torch": {"TTNN_CCL_TRANSPORT": "torch"},
+    # Ranks that share a GPU take the kernels that are meant for a GPU each.
+    "spin": {"TTNN_CCL_TRANSPORT": "auto", "TTNN_CCL_TEST_SPIN": "1"},
+}
+
+
+@pytest.fixture(scope="session")
+def ranks():
+    """`ranks(size, transport)` is a pool that tests share. One that breaks it makes its own."""
+    pools = {}
+
+    def pool(size, transport="auto"):
+        return pools.setdefault((size, transport), Ranks(size, ENVIRONMENTS[transport]))
+
+    yield pool
+    for each in pools.values():
+        each.close()

@@ -1,0 +1,151 @@
+"""A pool of real processes that have joined one process group, as under torchrun."""
+
+import io
+import multiprocessing
+import os
+import time
+import traceback
+from datetime import timedelta
+from multiprocessing.connection import wait
+
+import torch
+import torch.distributed as dist
+
+import ttnn_ccl.distributed  # noqa: F401
+
+PATIENCE_SECONDS = 90
+_GRACE_SECONDS = 2  # For the others to report, once one rank has failed.
+
+# The server is a fresh interpreter, so its children can use CUDA whatever pytest has done. With a
+# CUDA build of torch, it imports nothing that might start the driver.
+_CONTEXT = multiprocessing.get_context("forkserver")
+_SLOW_IMPORTS = ["torch._dynamo", "torch.distributed.fsdp", "torch.distributed.tensor.parallel"]
+_CONTEXT.set_forkserver_preload(
+    ["pytest", "torch", "ttnn_ccl.distributed", *([] if torch.version.cuda else _SLOW_IMPORTS)]
+)
+
+
+class RankError(Exception):
+    """A rank has raised, died or not answered."""
+
+
+def _send(pipe, value):
+    """By value: multiprocessing's own pickler would put tensors in /dev/shm."""
+    data = io.BytesIO()
+    torch.save(value, data)
+    pipe.send_bytes(data.getvalue())
+
+
+def _receive(pipe):
+    return torch.load(io.BytesIO(pipe.recv_bytes()), map_location="cpu", weights_only=False)
+
+
+def _serve(pipe, environment):
+    os.environ.clear()
+    os.environ.update(environment)
+    torch.set_num_threads(1)
+    while True:
+        try:
+            function, arguments = _receive(pipe)
+            _send(pipe, (True, function(*arguments)))
+        except EOFError:
+            return
+        except BaseException:
+            _send(pipe, (False, traceback.format_exc()))
+
+
+def _join(timeout):
+    dist.init_process_group("ttnn_ccl", timeout=timedelta(seconds=timeout))
+
+
+class Ranks:
+    """`size` processes, with `env` added to their environment. They start on first use.
+
+    `timeout` is the default group's, in seconds. With None, they do not call init_process_group.
+    """
+
+    def __init__(self, size, env=None, timeout=60):
+        self.size = size
+        self._env = env or {}
+        self._timeout = timeout
+        self._processes, self._pipes, self._store = [], [], None
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.close()
+
+    @property
+    def pids(self):
+        self._open()
+        return [process.pid for process in self._processes]
+
+    def run(self, function, *arguments, patience=PATIENCE_SECONDS):
+        """What a module-level `function` returns on each rank, with tensors on the CPU."""
+        self.start(function, *arguments)
+        return self.results(patience=patience)
+
+    def start(self, function, *arguments):
+        self._open()
+        for pipe in self._pipes:
+            _send(pipe, (function, arguments))
+
+    def results(self, ranks=None, patience=PATIENCE_SECONDS):
+        """Waits for `ranks`, or for all. After a failure, the next call gets new processes."""
+        ranks = range(self.size) if ranks is None else ranks
+        waiting = {self._pipes[rank]: rank for rank in ranks}
+        results, failures = {}, {}
+        deadline = time.monotonic() + patience
+        try:
+            while waiting and (ready := wait(list(waiting), deadline - time.monotonic())):
+                for pipe in ready:
+                    rank = waiting.pop(pipe)
+                    try:
+                        succeeded, value = _receive(pipe)
+                    except (EOFError, ConnectionError):
+                        self._processes[rank].join(_GRACE_SECONDS)
+                        succeeded, value = False, f"exit code {self._processes[rank].exitcode}"
+                    (results if succeeded else failures)[rank] = value
+                if failures:
+                    deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
+        finally:
+            if len(results) < len(ranks):
+                self.close()
+        failures |= dict.fromkeys(waiting.values(), "no answer")
+        if failures:
+            raise RankError("\n".join(f"rank {rank}: {text}" for rank, text in failures.items()))
+        return [results[rank] for rank in ranks]
+
+    def close(self):
+        for process in self._processes:
+            process.kill()
+        for process, pipe in zip(self._processes, self._pipes, strict=True):
+            process.join()
+            pipe.close()
+        self._processes, self._pipes, self._store = [], [], None
+
+    def _open(self):
+        if self._processes:
+            return
+        self._store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+        common = {
+            **os.environ,
+            "WORLD_SIZE": str(self.size),
+            "LOCAL_WORLD_SIZE": str(self.size),
+            "MASTER_ADDR": "127.0.0.1",
+            "MASTER_PORT": str(self._store.port),
+            "TORCHELASTIC_USE_AGENT_STORE": "True",  # The store is ours, not rank 0's.
+            "GLOO_SOCKET_IFNAME": "lo",
+            "OMP_NUM_THREADS": "1",
+        }
+        for rank in range(self.size):
+            ours, theirs = _CONTEXT.Pipe()
+            environment = {**common, "RANK": str(rank), "LOCAL_RANK": str(rank), **self._env}
+            process = _CONTEXT.Process(target=_serve, args=[theirs, environment], daemon=True)
+            process.start()
+            theirs.close()
+            self._processes.append(process)
+            self._pipes.append(ours)
+        if self._timeout is not None:
+            self.run(_join, self._timeout)
