@@ -20,7 +20,8 @@ class Spread {
   std::byte* base() const { return base_; }
   Window window(int index) const {
     const Part& part = parts_[index];
-    return Window::dense(part.count == 0 ? 0 : (part.data - base_) / size_, part.count);
+    return Window::dense(part.count == 0 || base_ == nullptr ? 0 : (part.data - base_) / size_,
+                         part.count);
   }
 
  private:

@@ -97,6 +97,27 @@ TEST(Window, AdjacentRowsMergeIntoOneRun) {
   EXPECT_EQ(Window::rows(2, 4, 3, 6).stride, 6);
 }
 
+TEST(Window, RectanglesCoverARangeInOrder) {
+  const auto offsets = [](const Window& window, Range range, Shape& all) {
+    for (auto k = range.begin; k < range.end; ++k) {
+      all.push_back(window.offset + k / window.run * window.stride + k % window.run);
+    }
+  };
+  for (const Window& window : {Window::rows(2, 5, 3, 7), Window::dense(4, 15)}) {
+    for (std::int64_t begin = 0; begin <= 15; ++begin) {
+      for (std::int64_t end = begin; end <= 15; ++end) {
+        Shape expected;
+        Shape found;
+        offsets(window, {begin, end}, expected);
+        const auto parts = rectangles(window, {begin, end});
+        for (const Rectangle& part : parts) offsets(part.window, {0, part.count}, found);
+        EXPECT_EQ(found, expected);
+        EXPECT_LE(parts.size(), 3);
+      }
+    }
+  }
+}
+
 TEST(Flow, SourcesRiseAndThenFallAroundTheGroup) {
   const Flow flow{.first = 4, .rising = 3, .sources = 6};
   std::vector<int> ranks(flow.sources);

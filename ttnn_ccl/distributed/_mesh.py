@@ -62,7 +62,9 @@ class ProcessMesh(MeshDevice):
 
     def _everyones(self, op: str, shards: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
         refuse_in_capture(op, self, "fetch the shards of other processes")
-        (own,) = shards
+        return self._fetched(shards[0])
+
+    def _fetched(self, own: torch.Tensor) -> tuple[torch.Tensor, ...]:
         transport = self._group.transport
         shapes = torch.empty(len(self._ids), _MAX_DIMS, dtype=torch.int64, device="cpu")
         padded = [*own.shape, *[-1] * (_MAX_DIMS - own.ndim)]
@@ -95,8 +97,8 @@ class ProcessMesh(MeshDevice):
             own, replicated = shards[0].clone(), self._all_axes
             self._group.transport.all_reduce(own, rest[1])
         else:
-            kept = None if output is None else self._everyones(op, (output[0].clone(),))
-            inputs = self._everyones(op, (shards[0],))
+            kept = None if output is None else self._fetched(output[0].clone())
+            inputs = self._fetched(shards[0])
             outputs, replicated = kernel(
                 self._twin, inputs, replicated, results, kept, cluster_axis, topology, *rest
             )
@@ -118,13 +120,11 @@ class ProcessMesh(MeshDevice):
             "all_reduce", _core.all_reduce, mesh, shards, replicated, results, None,
             cluster_axis, Topology.Direct.value, None, ReduceType.Sum.value, strategy,
         )  # fmt: skip
-        outputs, _ = _core.all_reduce_fused(
-            self._storage, total, 0, results, *options, strategy, None
-        )  # type: ignore[call-arg]
-        for operand in options:
-            if isinstance(operand, tuple):
-                replicated &= operand[1]
-        return outputs, replicated
+        finish: Callable[..., tuple[list[Shards], int]] = _core.all_reduce_fused
+        outputs, of_operands = finish(
+            self._storage, total, replicated, results, *options, strategy, None
+        )
+        return outputs, replicated & of_operands
 
     def _close(self) -> None:
         super()._close()

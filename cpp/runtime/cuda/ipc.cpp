@@ -43,7 +43,7 @@ class IpcExecutor final : public Executor {
   void run(const Launch& launch) override {
     if (launch.gpu != gpu_) {
       fail<Error>(launch.name, ": this rank has used cuda:", gpu_,
-                  " in this group, and now cuda:", *launch.gpu, "; keep to one GPU");
+                  " in this group, and now cuda:", launch.gpu.value_or(-1), "; keep to one GPU");
     }
     const DeviceGuard guard(gpu_);
     auto* const stream = static_cast<cudaStream_t>(launch.streams.front());
