@@ -2,11 +2,10 @@
 
 import argparse
 import json
-import sys
 from collections.abc import Sequence
 
 import ttnn_ccl
-from ttnn_ccl.cli.bench import collectives, fused, options, report
+from ttnn_ccl.cli.bench import collectives, fused, options, ranks, report
 from ttnn_ccl.cli.bench.case import Case, FusedCase
 from ttnn_ccl.cli.bench.contest import Contest, measure
 from ttnn_ccl.cli.bench.floors import measure_floors
@@ -23,14 +22,16 @@ def _set_up(case: Case, hardware: Hardware, peers: Sequence[str]) -> Contest:
     return collectives.set_up(case, hardware, peers)
 
 
-def run(args: argparse.Namespace) -> int:
+def _measure_mesh(args: argparse.Namespace) -> report.Report:
+    shape = args.mesh or ttnn_ccl.MeshShape(1, 8)
     with (
         ttnn_ccl.create_mesh_device(
-            args.mesh, backend=args.backend, execution=args.execution, distributed=False
+            shape, backend=args.backend, execution=args.execution, distributed=False
         ) as mesh,
         hardware_of(mesh) as hardware,
     ):
-        cases, peers = options.cases(args, mesh), options.peers(args, mesh)
+        cases = options.cases(args, mesh.backend, mesh.get_num_devices())
+        peers = options.peers(args, mesh)
         for case in cases:
             if isinstance(case, FusedCase):
                 fused.check_runs(case, hardware, peers)
@@ -38,13 +39,15 @@ def run(args: argparse.Namespace) -> int:
                 collectives.check_runs(case, hardware)
         floors = measure_floors(hardware)
         rows = []
-        for number, case in enumerate(cases, 1):
-            print(f"[{number}/{len(cases)}] {case}", file=sys.stderr, flush=True)
+        for case in report.with_progress(cases):
             rows += measure(case, _set_up(case, hardware, peers), hardware, floors)
-        results = report.Report(
+        return report.Report(
             hardware.label(), describe_machine(), options.settings(args, mesh), floors, rows
         )
 
+
+def run(args: argparse.Namespace) -> int:
+    results = ranks.measure(args) if args.ranks else _measure_mesh(args)
     print(json.dumps(results.to_json(), indent=2) if args.json else results.to_text())
     if results.wrong:
         raise ttnn_ccl.Error(f"bench: {results.wrong} elements differ from the reference")

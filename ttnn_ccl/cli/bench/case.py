@@ -60,6 +60,10 @@ class Case:
         return self.op in ("all_reduce", FUSED)
 
     @property
+    def type(self) -> str:
+        return str(self.dtype).removeprefix("torch.")
+
+    @property
     def count(self) -> int:
         return math.prod(self.shape)
 

@@ -45,7 +45,7 @@ def check_runs(case: Case, hardware: Hardware) -> None:
     # Ours and the peers' outputs, those in graphs, and the reference's float32 temporaries.
     outputs = (2 + len(case.strategies)) * case.output_bytes
     needed = case.input_bytes + outputs + 6 * max(case.size, 4 * case.count)
-    check_fits(case, needed, hardware, "--max or --sizes")
+    check_fits(case, needed, hardware.place, "--max or --sizes")
     tiny = replace(case, shape=(case.devices,))
     ones = torch.ones(tiny.input_shape, dtype=case.dtype)
     for call in _our_calls(tiny, ttnn_ccl.from_torch(ones, device=hardware.mesh)).values():

@@ -1,7 +1,7 @@
 """Times a case's strategies and peers against each other, and checks our results."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -12,7 +12,7 @@ from ttnn_ccl.cli._text import format_bytes
 from ttnn_ccl.cli.bench import reference
 from ttnn_ccl.cli.bench.case import Case, FusedCase
 from ttnn_ccl.cli.bench.floors import Floors
-from ttnn_ccl.cli.bench.hardware import Gpu, Hardware
+from ttnn_ccl.cli.bench.hardware import Gpu, Hardware, memory_bytes
 from ttnn_ccl.cli.bench.report import PeerTiming, Row, Timing
 from ttnn_ccl.cli.bench.timing import BATCH_SECONDS, Call, median_seconds
 
@@ -29,6 +29,12 @@ class Contest:
     peers: dict[str, dict[str, Call]]  # By name, then by formulation.
     expected: Sequence[torch.Tensor]  # In the order of `shards_of`.
     wrong_in_expected: int = 0  # Where those bits are our own, the elements that failed a check.
+
+    def calls(self) -> dict[_Key, Call]:
+        calls: dict[_Key, Call] = dict(self.ours.items())
+        for peer, formulations in self.peers.items():
+            calls |= {(peer, name): call for name, call in formulations.items()}
+        return calls
 
     def count_wrong(self, result: object) -> int:
         return self.wrong_in_expected + reference.count_wrong(shards_of(result), self.expected)
@@ -51,15 +57,15 @@ def stack_of(tensor: Tensor) -> torch.Tensor:
     return stack
 
 
-def check_fits(case: Case, needed: int, hardware: Hardware, options: str) -> None:
-    if needed > hardware.memory_bytes():
+def check_fits(case: Case, needed: int, place: torch.device, options: str) -> None:
+    if needed > memory_bytes(place):
         raise OutOfMemoryError(
             f"bench: {case} on {case.devices} devices needs about {format_bytes(needed)} of "
-            f"memory, and there is {format_bytes(hardware.memory_bytes())}; lower {options}"
+            f"memory, and there is {format_bytes(memory_bytes(place))}; lower {options}"
         )
 
 
-def _timing(case: Case, ours: float, seconds: dict[_Key, float], floors: Floors) -> Timing:
+def _timing(case: Case, ours: float, seconds: dict[_Key, float], floors: Floors | None) -> Timing:
     peers: dict[str, PeerTiming] = {}
     for key, time in seconds.items():
         if isinstance(key, tuple):
@@ -67,9 +73,37 @@ def _timing(case: Case, ours: float, seconds: dict[_Key, float], floors: Floors)
             if peer not in peers or time * 1e6 < peers[peer].time_us:
                 peers[peer] = PeerTiming(time * 1e6, formulation, time / ours)
     algbw = case.size / ours / 1e9
-    least_traffic_gbps = (case.input_bytes + case.output_bytes) / ours / 1e9
-    share = least_traffic_gbps / (floors.copy_gbps if case.reduces else floors.fill_gbps)
+    share = None
+    if floors:
+        least_traffic_gbps = (case.input_bytes + case.output_bytes) / ours / 1e9
+        share = least_traffic_gbps / (floors.copy_gbps if case.reduces else floors.fill_gbps)
     return Timing(ours * 1e6, algbw, algbw * case.bus_factor, share, peers)
+
+
+def make_row(
+    case: Case,
+    strategy: AllReduceStrategy,
+    seconds: Mapping[str, dict[_Key, float]],
+    wrong: int,
+    extra_bytes: int | None = None,
+    floors: Floors | None = None,
+) -> Row:
+    """`seconds` has the time of every call, for each mode."""
+    return Row(
+        op=case.op,
+        fusion=case.fusion.name if isinstance(case, FusedCase) else None,
+        strategy=strategy.name.lower() if case.is_all_reduce else None,
+        size=case.size,
+        count=case.count,
+        shape=case.shape,
+        type=case.type,
+        redop=case.math_op.name.lower() if case.reduces else "none",
+        wrong=wrong,
+        extra_bytes=extra_bytes,
+        timings={
+            mode: _timing(case, times[strategy], times, floors) for mode, times in seconds.items()
+        },
+    )
 
 
 def _replay(
@@ -95,14 +129,11 @@ def _replay(
 def measure(case: Case, contest: Contest, hardware: Hardware, floors: Floors) -> list[Row]:
     """A row for each strategy."""
     extra_bytes, wrong = {}, {}
-    calls: dict[_Key, Call] = {}
     for strategy, call in contest.ours.items():
         # Before the timed calls, so that scratch which grows and is then kept counts too.
         peak = hardware.peak_bytes(call)
         extra_bytes[strategy] = None if peak is None else max(peak - case.output_bytes, 0)
-        calls[strategy] = call
-    for peer, formulations in contest.peers.items():
-        calls |= {(peer, name): call for name, call in formulations.items()}
+    calls = contest.calls()
     seconds = {"eager": median_seconds(calls, hardware.synchronize)}
 
     for strategy, call in contest.ours.items():
@@ -113,21 +144,6 @@ def measure(case: Case, contest: Contest, hardware: Hardware, floors: Floors) ->
         wrong = {strategy: max(wrong[strategy], wrong_in_graph[strategy]) for strategy in wrong}
 
     return [
-        Row(
-            op=case.op,
-            fusion=case.fusion.name if isinstance(case, FusedCase) else None,
-            strategy=strategy.name.lower() if case.is_all_reduce else None,
-            size=case.size,
-            count=case.count,
-            shape=case.shape,
-            type=str(case.dtype).removeprefix("torch."),
-            redop=case.math_op.name.lower() if case.reduces else "none",
-            wrong=wrong[strategy],
-            extra_bytes=extra_bytes[strategy],
-            timings={
-                mode: _timing(case, times[strategy], times, floors)
-                for mode, times in seconds.items()
-            },
-        )
+        make_row(case, strategy, seconds, wrong[strategy], extra_bytes[strategy], floors)
         for strategy in contest.ours
     ]

@@ -6,7 +6,7 @@ from functools import partial
 import torch
 
 from ttnn_ccl._storage import allocate
-from ttnn_ccl.cli.bench.hardware import Hardware
+from ttnn_ccl.cli.bench.hardware import Hardware, memory_bytes
 from ttnn_ccl.cli.bench.timing import Call, median_seconds
 
 
@@ -18,7 +18,7 @@ class Floors:
 
 
 def measure_floors(hardware: Hardware) -> Floors:
-    size = min(hardware.beyond_cache_bytes, hardware.memory_bytes() // 8)
+    size = min(hardware.beyond_cache_bytes, memory_bytes(hardware.place) // 8)
     device = hardware.mesh.create_submesh((1, 1))
     source, target = (allocate(device, [[size // 4]], torch.float32)[0] for _ in range(2))
     torch.arange(size // 4, out=source.view(torch.int32))  # Zeros can move faster than data.

@@ -50,7 +50,7 @@ def check_runs(case: FusedCase, hardware: Hardware, peers: Collection[str]) -> N
     graphs = len(case.strategies) + len(peers) if hardware.mesh.backend == "cuda" else 0
     needed = 2 * case.devices * case.size + (3 + graphs) * case.output_bytes
     needed += fused_peers.scratch_bytes(case, peers)
-    check_fits(case, needed, hardware, "--rows, or drop --peers")
+    check_fits(case, needed, hardware.place, "--rows, or drop --peers")
     tiny = replace(case, shape=(1, case.hidden))
     for call in _our_calls(tiny, make_inputs(tiny, hardware)).values():
         call()

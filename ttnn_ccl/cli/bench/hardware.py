@@ -15,6 +15,17 @@ from ttnn_ccl.cli.bench.timing import Call
 from ttnn_ccl.cli.info import describe_machine
 
 
+def memory_bytes(place: torch.device) -> int:
+    if place.type == "cuda":
+        return int(torch.cuda.get_device_properties(place).total_memory)
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+
+
+def cpu_label() -> str:
+    machine = describe_machine()
+    return f"the CPU ({machine['cpu']}, {plural(machine['threads'], 'thread')}, {machine['isa']})"
+
+
 class Hardware:
     """The one memory that a mesh lives in."""
 
@@ -36,9 +47,6 @@ class Hardware:
     def synchronize(self) -> None:
         raise NotImplementedError
 
-    def memory_bytes(self) -> int:
-        raise NotImplementedError
-
     def peak_bytes(self, call: Call) -> int | None:
         """The most memory that `call` adds at any moment, or None if the system will not say."""
         raise NotImplementedError
@@ -48,17 +56,10 @@ class Cpu(Hardware):
     beyond_cache_bytes = 512 << 20
 
     def label(self) -> str:
-        machine = describe_machine()
-        return (
-            f"{plural(self.mesh.get_num_devices(), 'device')} on the CPU "
-            f"({machine['cpu']}, {plural(machine['threads'], 'thread')}, {machine['isa']})"
-        )
+        return f"{plural(self.mesh.get_num_devices(), 'device')} on {cpu_label()}"
 
     def synchronize(self) -> None:
         """A call on the CPU has finished when it returns."""
-
-    def memory_bytes(self) -> int:
-        return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
 
     def peak_bytes(self, call: Call) -> int | None:
         _core.release_cached_memory()  # Or the call would use pages that are resident already.
@@ -85,9 +86,6 @@ class Gpu(Hardware):
 
     def synchronize(self) -> None:
         torch.cuda.synchronize(self.place)
-
-    def memory_bytes(self) -> int:
-        return int(torch.cuda.get_device_properties(self.place).total_memory)
 
     def peak_bytes(self, call: Call) -> int | None:
         # Requested bytes, unlike allocated ones, leave out the allocator's rounding.

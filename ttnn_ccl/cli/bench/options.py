@@ -6,6 +6,7 @@ from typing import Any
 
 from ttnn_ccl import (
     AllReduceFusionOp,
+    AllReduceStrategy,
     ArgumentError,
     DataType,
     MeshDevice,
@@ -17,7 +18,14 @@ from ttnn_ccl._dtypes import to_torch_dtype
 from ttnn_ccl.cli import _arguments as arguments
 from ttnn_ccl.cli._text import format_bytes
 from ttnn_ccl.cli.bench.case import COLLECTIVES, FUSED, Case, FusedCase
-from ttnn_ccl.cli.bench.peers import BY_HAND, COMPILED_BY_HAND, COMPILED_STACKED, STACKED
+from ttnn_ccl.cli.bench.peers import (
+    BY_HAND,
+    COMPILED_BY_HAND,
+    COMPILED_STACKED,
+    GLOO,
+    OPEN_MPI,
+    STACKED,
+)
 
 # The dtype, and the smallest and largest size.
 _DEFAULTS = {
@@ -32,6 +40,8 @@ _PEERS = {
     "stacked": STACKED,
     "compiled-by-hand": COMPILED_BY_HAND,
     "compiled-stacked": COMPILED_STACKED,
+    "gloo": GLOO,
+    "mpi": OPEN_MPI,
     "none": None,
 }
 _DEFAULT_PEERS = {"cpu": (BY_HAND, STACKED), "cuda": (BY_HAND, STACKED, COMPILED_STACKED)}
@@ -48,8 +58,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     mesh = parser.add_argument_group("the mesh")
     arguments.add_backend(mesh)
-    mesh.add_argument("--mesh", type=arguments.mesh_shape, default="1x8", help="(default: 1x8)")
+    mesh.add_argument("--mesh", type=arguments.mesh_shape, help="(default: 1x8)")
     mesh.add_argument("--execution", choices=("tiled", "concurrent"), help="(default: tiled)")
+    mesh.add_argument(
+        "--ranks",
+        type=arguments.int_up_to(_core.MAX_DEVICES),
+        help="in place of a mesh, start this many processes and call torch.distributed; "
+        "the defaults of the tensors are then the CPU's",
+    )
 
     tensors = parser.add_argument_group(
         "the tensors", "A size is that of a gather's output or a reduction's input, on one device."
@@ -115,7 +131,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--peers",
         type=arguments.list_of(arguments.one_of(_PEERS)),
         help=f"one or more of {', '.join(_PEERS)}; only {FUSED} has compiled ones "
-        "(default: by-hand,stacked, and compiled-stacked on CUDA)",
+        "(default: by-hand,stacked, and compiled-stacked on CUDA; with --ranks, gloo,mpi)",
     )
     calls.add_argument(
         "--num-links", type=arguments.int_up_to(_core.MAX_LINKS), help="(default: the op's choice)"
@@ -146,8 +162,33 @@ def _sizes(args: argparse.Namespace, smallest: int, largest: int) -> Iterator[in
     yield last
 
 
+def _check_ranks_apply(args: argparse.Namespace) -> None:
+    named = {option: peer for option, peer in _PEERS.items() if peer and peer in (args.peers or ())}
+    for option, peer in named.items():
+        if peer in (GLOO, OPEN_MPI) and not args.ranks:
+            raise ArgumentError(f"bench: --peers {option} needs processes; give --ranks")
+        if peer not in (GLOO, OPEN_MPI) and args.ranks:
+            raise ArgumentError(f"bench: --peers {option} does not apply to --ranks; use gloo, mpi")
+    mesh_only = {
+        "--mesh": args.mesh is not None,
+        "--execution": args.execution,
+        f"--op {FUSED}": FUSED in args.op,
+        "--dim": args.dim != "first",
+        "--form": args.form != "mesh",
+        "--topology": args.topology is not Topology.Direct,
+        "--strategy": set(args.strategy) != {AllReduceStrategy.AUTO},
+        "--num-links": args.num_links,
+    }
+    for name, given in mesh_only.items():
+        if given and args.ranks:
+            raise ArgumentError(
+                f"bench: {name} does not apply to --ranks; it is for a mesh in one process"
+            )
+
+
 def _check_options_apply(args: argparse.Namespace) -> None:
     """An option that was silently ignored would put the wrong label on the figures."""
+    _check_ranks_apply(args)
     fused_only = {
         "--fusion": args.fusion,
         "--rows": args.rows,
@@ -172,11 +213,11 @@ def _check_options_apply(args: argparse.Namespace) -> None:
                 )
 
 
-def _cases_of_op(op: str, args: argparse.Namespace, mesh: MeshDevice) -> Iterator[Case]:
-    dtype, smallest, largest = _DEFAULTS[mesh.backend]
+def _cases_of_op(op: str, args: argparse.Namespace, backend: str, devices: int) -> Iterator[Case]:
+    dtype, smallest, largest = _DEFAULTS["cpu" if args.ranks else backend]
     fields: dict[str, Any] = {
         "op": op,
-        "devices": mesh.get_num_devices(),
+        "devices": devices,
         "dtype": to_torch_dtype(
             "bench", args.dtype or (DataType.BFLOAT16 if op == FUSED else dtype)
         ),
@@ -185,7 +226,7 @@ def _cases_of_op(op: str, args: argparse.Namespace, mesh: MeshDevice) -> Iterato
     }
     if op == FUSED:
         fusion = args.fusion or FusedCase.fusion
-        for rows in args.rows or _ROWS[mesh.backend]:
+        for rows in args.rows or _ROWS[backend]:
             yield FusedCase(shape=(rows, args.hidden or _HIDDEN), fusion=fusion, **fields)
         return
     fields |= {"math_op": args.math_op, "topology": args.topology, "num_links": args.num_links}
@@ -193,9 +234,9 @@ def _cases_of_op(op: str, args: argparse.Namespace, mesh: MeshDevice) -> Iterato
         yield Case.of_size(size, args.row_bytes if args.dim == "last" else None, **fields)
 
 
-def cases(args: argparse.Namespace, mesh: MeshDevice) -> list[Case]:
+def cases(args: argparse.Namespace, backend: str, devices: int) -> list[Case]:
     _check_options_apply(args)
-    asked = (case for op in args.op for case in _cases_of_op(op, args, mesh))
+    asked = (case for op in args.op for case in _cases_of_op(op, args, backend, devices))
     return list(dict.fromkeys(asked))  # Rounding can make two sizes one.
 
 

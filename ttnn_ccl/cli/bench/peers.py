@@ -16,6 +16,7 @@ from ttnn_ccl.cli.bench.timing import Call
 
 BY_HAND, STACKED = "torch by hand", "torch stacked"
 COMPILED_BY_HAND, COMPILED_STACKED = "compiled by hand", "compiled stacked"  # Only when fused.
+GLOO, OPEN_MPI = "gloo", "Open MPI"  # Only across processes.
 
 _REDUCE: dict[ReduceType, Callable[..., torch.Tensor]] = {
     ReduceType.Sum: torch.sum,

@@ -1,15 +1,21 @@
 """The results of a run, as nccl-tests' table or as JSON. Field names are the JSON's keys."""
 
 import statistics
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ttnn_ccl.cli._text import format_bytes, format_table
+from ttnn_ccl.cli.bench.case import Case
 from ttnn_ccl.cli.bench.floors import Floors
+from ttnn_ccl.cli.bench.peers import OPEN_MPI
 
 _MODES = {"eager": "called from Python", "graph": "replayed from a CUDA graph"}
 _FASTEST = "the fastest peer"
+# A second summary leaves out the sizes at which torch.distributed's own cost, which MPI does not
+# pay, is much of our time.
+_ALSO_FROM_SIZE = {OPEN_MPI: 256 << 10}
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class Timing:
     time_us: float
     algbw_gbps: float
     busbw_gbps: float
-    floor_share: float
+    floor_share: float | None
     peers: dict[str, PeerTiming]
 
     def speedups(self) -> dict[str, float]:
@@ -51,6 +57,7 @@ class Row:
 class Summary:
     mode: str
     peer: str
+    from_size: int  # Smaller rows are left out.
     geometric_mean: float
     worst: float
     worst_op: str
@@ -58,24 +65,35 @@ class Summary:
     worst_strategy: str | None
 
 
+def with_progress(cases: Sequence[Case]) -> Iterator[Case]:
+    for number, case in enumerate(cases, 1):
+        print(f"[{number}/{len(cases)}] {case}", file=sys.stderr, flush=True)
+        yield case
+
+
 def summarise(rows: Sequence[Row]) -> list[Summary]:
     """For each mode and peer, over the rows that have that peer."""
-    groups: dict[tuple[str, str], list[tuple[float, Row]]] = {}
+    groups: dict[tuple[str, str, int], list[tuple[float, Row]]] = {}
     for mode in rows[0].timings:
         for row in rows:
             for peer, speedup in row.timings[mode].speedups().items():
-                groups.setdefault((mode, peer), []).append((speedup, row))
+                for from_size in sorted({0, _ALSO_FROM_SIZE.get(peer, 0)}):
+                    if row.size >= from_size:
+                        groups.setdefault((mode, peer, from_size), []).append((speedup, row))
     summaries = []
-    for (mode, peer), group in groups.items():
+    for key, group in groups.items():
         mean = statistics.geometric_mean(speedup for speedup, _ in group)
         worst, row = min(group, key=lambda pair: pair[0])
-        summaries.append(Summary(mode, peer, mean, worst, row.op, row.size, row.strategy))
+        summaries.append(Summary(*key, mean, worst, row.op, row.size, row.strategy))
     return summaries
 
 
 def _table(rows: Sequence[Row], mode: str) -> str:
-    names = ["size", "count", "type", "redop", "time", "algbw", "busbw", "#wrong", "floor", "extra"]
-    units = ["(B)", "(elements)", "", "", "(us)", "(GB/s)", "(GB/s)", "", "(share)", "(memory)"]
+    names = ["size", "count", "type", "redop", "time", "algbw", "busbw", "#wrong"]
+    units = ["(B)", "(elements)", "", "", "(us)", "(GB/s)", "(GB/s)", ""]
+    if rows[0].timings[mode].floor_share is not None:
+        names += ["floor", "extra"]
+        units += ["(share)", "(memory)"]
     for peer in rows[0].timings[mode].peers:
         names += [peer, "speedup"]
         units += ["(us)", ""]
@@ -84,8 +102,10 @@ def _table(rows: Sequence[Row], mode: str) -> str:
         timing = row.timings[mode]
         line = [row.size, row.count, row.type, row.redop]
         line += [f"{each:.2f}" for each in (timing.time_us, timing.algbw_gbps, timing.busbw_gbps)]
-        line += [row.wrong, f"{timing.floor_share:.0%}"]
-        line += ["-" if row.extra_bytes is None else format_bytes(row.extra_bytes)]
+        line += [row.wrong]
+        if timing.floor_share is not None:
+            line += [f"{timing.floor_share:.0%}"]
+            line += ["-" if row.extra_bytes is None else format_bytes(row.extra_bytes)]
         for other in timing.peers.values():
             line += [f"{other.time_us:.2f}", f"{other.speedup:.2f}x"]
         lines.append(line)
@@ -106,8 +126,9 @@ class Report:
     label: str
     machine: dict[str, Any]
     settings: dict[str, Any]
-    floors: Floors
+    floors: Floors | None
     rows: list[Row]
+    notes: list[str] = field(default_factory=list)
 
     @property
     def wrong(self) -> int:
@@ -118,13 +139,16 @@ class Report:
         return {**asdict(self), "summary": summary, "wrong": self.wrong}
 
     def to_text(self) -> str:
-        floors = self.floors
         lines = [
             f"# {self.label}, ttnn_ccl {self.machine['version']}, torch {self.machine['torch']}",
             "# " + ", ".join(f"{name} {value}" for name, value in self.settings.items() if value),
-            f"# floors, on {format_bytes(floors.buffer_bytes)}: copy {floors.copy_gbps:.1f} GB/s "
-            f"(reads and writes), fill {floors.fill_gbps:.1f} GB/s",
+            *(f"# {note}" for note in self.notes),
         ]
+        if floors := self.floors:
+            lines.append(
+                f"# floors, on {format_bytes(floors.buffer_bytes)}: copy {floors.copy_gbps:.1f} "
+                f"GB/s (reads and writes), fill {floors.fill_gbps:.1f} GB/s"
+            )
         for op in dict.fromkeys(row.op for row in self.rows):
             rows = [row for row in self.rows if row.op == op]
             title = f"{op}, {rows[0].fusion}, hidden {rows[0].shape[1]}" if rows[0].fusion else op
@@ -132,7 +156,9 @@ class Report:
                 lines += ["", f"# {title}, {_MODES[mode]}", _table(rows, mode)]
         lines.append("")
         lines += [
-            f"# {each.mode}, against {each.peer}: geometric mean {each.geometric_mean:.2f}x, "
+            f"# {each.mode}, against {each.peer}"
+            + (f" from {format_bytes(each.from_size)} up" if each.from_size else "")
+            + f": geometric mean {each.geometric_mean:.2f}x, "
             f"worst {each.worst:.2f}x ({each.worst_op} of {format_bytes(each.worst_size)}"
             + (")" if each.worst_strategy in (None, "auto") else f", {each.worst_strategy})")
             for each in summarise(self.rows)

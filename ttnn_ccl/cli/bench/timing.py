@@ -16,31 +16,39 @@ _MIN_ROUNDS = 3
 _PATIENCE_SECONDS = 5
 
 
-def _time_batch(call: Call, repeats: int, synchronize: Call) -> float:
-    synchronize()
-    start = time.perf_counter()
-    for _ in range(repeats):
-        call()
-    synchronize()
-    return time.perf_counter() - start
-
-
-def _batch_size(call: Call, synchronize: Call) -> int:
+def _batch_size(call: Call, time_batch: Callable[[Call, int], float]) -> int:
     call()  # The first call pays for page faults and for loading kernels.
     repeats = 1
-    while (seconds := _time_batch(call, repeats, synchronize)) < BATCH_SECONDS / 2:
+    # The better of two, since one stall would leave every batch too short.
+    while (seconds := min(time_batch(call, repeats) for _ in range(2))) < BATCH_SECONDS / 2:
         repeats *= 2
     return math.ceil(repeats * BATCH_SECONDS / seconds)
 
 
-def median_seconds(calls: Mapping[_Key, Call], synchronize: Call) -> dict[_Key, float]:
-    """The wall-clock time of each call. They take turns, so a machine's drift hits all alike."""
-    repeats = {key: _batch_size(call, synchronize) for key, call in calls.items()}
+def median_seconds(
+    calls: Mapping[_Key, Call], synchronize: Call, slowest: Callable[[float], float] = float
+) -> dict[_Key, float]:
+    """The wall-clock time of each call. They take turns, so a machine's drift hits all alike.
+
+    Where several processes take part, `slowest` gives each the largest of their times. Every
+    decision follows from those, so all make the same calls.
+    """
+
+    def time_batch(call: Call, repeats: int) -> float:
+        synchronize()
+        slowest(0)  # So that all start together.
+        start = time.perf_counter()
+        for _ in range(repeats):
+            call()
+        synchronize()
+        return slowest(time.perf_counter() - start)
+
+    repeats = {key: _batch_size(call, time_batch) for key, call in calls.items()}
     samples: dict[_Key, list[float]] = {key: [] for key in calls}
-    deadline = time.perf_counter() + _PATIENCE_SECONDS
+    began = time.perf_counter()
     for done in range(ROUNDS):
-        if done >= _MIN_ROUNDS and time.perf_counter() > deadline:
+        if done >= _MIN_ROUNDS and slowest(time.perf_counter() - began) > _PATIENCE_SECONDS:
             break
         for key, call in calls.items():
-            samples[key].append(_time_batch(call, repeats[key], synchronize) / repeats[key])
+            samples[key].append(time_batch(call, repeats[key]) / repeats[key])
     return {key: statistics.median(seconds) for key, seconds in samples.items()}

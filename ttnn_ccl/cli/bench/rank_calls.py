@@ -1,0 +1,108 @@
+"""One rank's calls of a collective: through torch.distributed, and through Open MPI."""
+
+from collections.abc import Collection
+from functools import partial
+from typing import Any
+
+import torch
+import torch.distributed as dist
+
+from ttnn_ccl import AllReduceStrategy, ReduceType
+from ttnn_ccl.cli.bench import reference
+from ttnn_ccl.cli.bench.case import Case
+from ttnn_ccl.cli.bench.contest import Contest
+from ttnn_ccl.cli.bench.peers import GLOO, OPEN_MPI
+from ttnn_ccl.cli.bench.timing import Call
+
+_TORCH_OPS = {
+    ReduceType.Sum: dist.ReduceOp.SUM,
+    ReduceType.Mean: dist.ReduceOp.AVG,
+    ReduceType.Max: dist.ReduceOp.MAX,
+    ReduceType.Min: dist.ReduceOp.MIN,
+    ReduceType.Prod: dist.ReduceOp.PRODUCT,
+}
+
+
+def why_peer_cannot(peer: str, case: Case) -> str:
+    """Empty if it can run the case."""
+    if peer == GLOO:
+        return "it has no int16" if case.dtype == torch.int16 else ""
+    if case.reduces and case.math_op is ReduceType.Mean:
+        return "it has no mean"
+    if case.reduces and case.dtype in (torch.float16, torch.bfloat16):
+        return f"it does not reduce {case.type}"
+    return ""
+
+
+class Operands:
+    """The two tensors that every call of a case works on. For all_reduce they are one."""
+
+    def __init__(self, case: Case, rank: int, place: torch.device) -> None:
+        self._case = case
+        # On the CPU, where every process draws the same numbers whatever its GPU.
+        inputs = reference.make_inputs(case, torch.device("cpu"))
+        self._values = inputs[rank]
+        self.expected = reference.expected_outputs(case, inputs)[rank]
+        self.input = self.output = self._values.to(place, copy=True)
+        if not case.is_all_reduce:
+            self.output = self.input.new_zeros(case.output_shape)
+
+    def prepare_for_timing(self) -> None:
+        """Of finite numbers, only zeros stay as they are when summed in place again and again."""
+        if self._case.reduces:
+            self.input.zero_()
+
+    def count_wrong(self, call: Call) -> int:
+        self.output.copy_(self.expected)
+        reference.poison([self.output])
+        self.input.copy_(self._values)
+        call()
+        return reference.count_wrong([self.output.cpu()], [self.expected])
+
+
+def _through_torch(case: Case, operands: Operands, group: dist.ProcessGroup | None) -> Call:
+    x, out, op = operands.input, operands.output, _TORCH_OPS[case.math_op]
+    if case.is_all_reduce:
+        return partial(dist.all_reduce, x, op, group)
+    # torch 2.13 renamed these two, and warns of the old names.
+    if case.reduces:
+        scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
+        return partial(scatter, out, x, op, group)
+    gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+    return partial(gather, out, x, group)
+
+
+def _through_mpi(case: Case, operands: Operands) -> dict[str, Call]:
+    from mpi4py import MPI
+
+    def message(tensor: torch.Tensor) -> Any:
+        """With its datatype, which mpi4py would otherwise work out on every call."""
+        array = (tensor if case.reduces else tensor.view(torch.uint8)).numpy()
+        return [MPI.buffer(array), MPI.Datatype.fromcode(array.dtype.char)]
+
+    world, x = MPI.COMM_WORLD, message(operands.input)
+    out = message(torch.zeros_like(operands.input) if case.is_all_reduce else operands.output)
+    if not case.reduces:
+        return {
+            "out of place": partial(world.Allgather, x, out),
+            "in place": partial(world.Allgather, MPI.IN_PLACE, out),
+        }
+    reduce = world.Allreduce if case.is_all_reduce else world.Reduce_scatter_block
+    op = getattr(MPI, case.math_op.name.upper())
+    return {
+        "out of place": partial(reduce, x, out, op),
+        "in place": partial(reduce, MPI.IN_PLACE, x, op),
+    }
+
+
+def set_up(
+    case: Case, operands: Operands, peers: Collection[str], gloo: dist.ProcessGroup
+) -> Contest:
+    """Ours is the default group."""
+    calls = {}
+    if GLOO in peers:
+        calls[GLOO] = {"tensor": _through_torch(case, operands, gloo)}
+    if OPEN_MPI in peers:
+        calls[OPEN_MPI] = _through_mpi(case, operands)
+    ours = {AllReduceStrategy.AUTO: _through_torch(case, operands, None)}
+    return Contest(ours, calls, [operands.expected])
