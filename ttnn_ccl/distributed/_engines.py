@@ -3,6 +3,7 @@
 Those only move bytes. Our kernels do all arithmetic, so the bits are the same as on one host.
 """
 
+import functools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
@@ -37,7 +38,54 @@ def _bytes(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def _fill(target: torch.Tensor, values: torch.Tensor) -> None:
-    target.detach().copy_(values.view(target.shape))
+    if values.data_ptr() != target.data_ptr():
+        target.detach().copy_(values.view(target.shape))
+
+
+def _listed(parts: Parts) -> Sequence[torch.Tensor]:
+    return [parts] if isinstance(parts, torch.Tensor) else parts
+
+
+def check_operands(op: str, inputs: Parts, outputs: Parts) -> None:
+    tensors = [*_listed(inputs), *_listed(outputs)]
+    for tensor in tensors:
+        if tensor.layout != torch.strided or not (tensor.is_cpu or tensor.is_cuda):
+            raise ArgumentError(
+                f"{op}: a tensor is {tensor.layout} on {tensor.device}; "
+                "use a strided one on the CPU or a GPU"
+            )
+        if (tensor.dtype, tensor.device) != (tensors[0].dtype, tensors[0].device):
+            raise ArgumentError(
+                f"{op}: one tensor is {tensors[0].dtype} on {tensors[0].device} and one "
+                f"{tensor.dtype} on {tensor.device}; all must have one dtype and device"
+            )
+    for tensor in _listed(outputs):
+        dims = zip(tensor.shape, tensor.stride(), strict=True)
+        if tensor.numel() and any(length > 1 and stride == 0 for length, stride in dims):
+            raise ArgumentError(
+                f"{op}: an output overlaps itself; give each element memory of its own"
+            )
+
+
+def check_root(op: str, root: int, size: int) -> None:
+    if not 0 <= root < size:
+        raise ArgumentError(f"{op}: root {root} is out of range; use 0 to {size - 1}")
+
+
+@functools.cache
+def _check_reducible(op: str, dtype: torch.dtype, reduction: int) -> None:
+    """Asks the kernels before anything is sent, and under the caller's name."""
+    try:
+        _reduced([torch.empty(0, dtype=dtype, device="cpu")], reduction)
+    except ArgumentError as error:
+        raise ArgumentError(f"{op}: {str(error).partition(': ')[2]}") from None
+
+
+def _reduced(terms: Sequence[torch.Tensor], op: int) -> torch.Tensor:
+    total = torch.empty_like(terms[0])
+    slices = split_evenly(total, len(terms), 0)
+    _collectives.reduce_scatter(list(terms), 0, ReduceType(op), output_tensor=slices)
+    return total
 
 
 class Engines:
@@ -49,22 +97,29 @@ class Engines:
         self._by_device = by_device
 
     def all_reduce(self, tensor: torch.Tensor, op: int) -> None:
+        check_operands("all_reduce", [], tensor)
+        _check_reducible("all_reduce", tensor.dtype, op)
         flat = _flat(tensor)
         if flat.nbytes * self._size <= _MAX_ONE_SHOT_BYTES:
-            _fill(tensor, self._reduced(self._gathered(flat, [len(flat)] * self._size), op))
+            _fill(tensor, _reduced(self._gathered(flat, [len(flat)] * self._size), op))
             return
         parts = split_evenly(flat, self._size, 0)
-        own = self._reduced(self._exchanged(parts, [len(parts[self._rank])] * self._size), op)
+        own = _reduced(self._exchanged(parts, [len(parts[self._rank])] * self._size), op)
         _fill(tensor, torch.cat(self._gathered(own, [len(part) for part in parts])))
 
     def reduce(self, tensor: torch.Tensor, op: int, root: int) -> None:
+        check_operands("reduce", tensor, tensor if root == self._rank else [])
+        _check_reducible("reduce", tensor.dtype, op)
+        check_root("reduce", root, self._size)
         flat = _flat(tensor)
         parts = [flat if rank == root else flat[:0] for rank in range(self._size)]
-        total = self._reduced(self._exchanged(parts, [len(parts[self._rank])] * self._size), op)
+        total = _reduced(self._exchanged(parts, [len(parts[self._rank])] * self._size), op)
         if root == self._rank:
             _fill(tensor, total)
 
     def broadcast(self, tensor: torch.Tensor, root: int) -> None:
+        check_operands("broadcast", tensor, [] if root == self._rank else tensor)
+        check_root("broadcast", root, self._size)
         options = dist.BroadcastOptions()
         options.rootRank = root
         data = _bytes(tensor)
@@ -73,15 +128,18 @@ class Engines:
             _fill(tensor, data.view(tensor.dtype))
 
     def all_gather(self, outputs: Parts, tensor: torch.Tensor) -> None:
-        counts = self._counts("all_gather", outputs, None, tensor)
+        check_operands("all_gather", tensor, outputs)
+        counts = self._counts("all_gather", outputs, None)
         self._check_own("all_gather", tensor, counts)
         self._deliver(outputs, self._gathered(_flat(tensor), counts))
 
     def reduce_scatter(self, output: torch.Tensor, inputs: Parts, op: int) -> None:
-        counts = self._counts("reduce_scatter", inputs, None, output)
+        check_operands("reduce_scatter", inputs, output)
+        _check_reducible("reduce_scatter", output.dtype, op)
+        counts = self._counts("reduce_scatter", inputs, None)
         self._check_own("reduce_scatter", output, counts)
         received = self._exchanged(self._cut(inputs, counts), [output.numel()] * self._size)
-        _fill(output, self._reduced(received, op))
+        _fill(output, _reduced(received, op))
 
     def all_to_all(
         self,
@@ -90,8 +148,9 @@ class Engines:
         output_counts: list[int] | None,
         input_counts: list[int] | None,
     ) -> None:
-        parts = self._cut(inputs, self._counts("all_to_all", inputs, input_counts, None))
-        counts = self._counts("all_to_all", outputs, output_counts, parts[0])
+        check_operands("all_to_all", inputs, outputs)
+        parts = self._cut(inputs, self._counts("all_to_all", inputs, input_counts))
+        counts = self._counts("all_to_all", outputs, output_counts)
         self._deliver(outputs, self._exchanged(parts, counts))
 
     def barrier(self) -> None:
@@ -141,24 +200,12 @@ class Engines:
         ).wait()
         return received.split_with_sizes(counts)
 
-    @staticmethod
-    def _reduced(terms: Sequence[torch.Tensor], op: int) -> torch.Tensor:
-        total = torch.empty_like(terms[0])
-        slices = split_evenly(total, len(terms), 0)
-        _collectives.reduce_scatter(list(terms), 0, ReduceType(op), output_tensor=slices)
-        return total
-
-    def _counts(
-        self, op: str, parts: Parts, counts: list[int] | None, like: torch.Tensor | None
-    ) -> list[int]:
-        tensors = [parts] if isinstance(parts, torch.Tensor) else parts
-        if len({(each.dtype, each.device) for each in (*tensors, like) if each is not None}) > 1:
-            raise ArgumentError(f"{op}: all tensors must have one dtype and device")
+    def _counts(self, op: str, parts: Parts, counts: list[int] | None) -> list[int]:
         if not isinstance(parts, torch.Tensor):
             counts = [part.numel() for part in parts]
         elif counts is None:
             counts = [parts.numel() // self._size] * self._size
-        total = sum(each.numel() for each in tensors)
+        total = sum(each.numel() for each in _listed(parts))
         if len(counts) != self._size or sum(counts) != total or min(counts) < 0:
             raise ArgumentError(
                 f"{op}: {total} elements as {counts} are not {self._size} ranks' parts"

@@ -76,13 +76,17 @@ def _run(
             MeshShape(group.size()), tensor.device, group, owns_group=False
         )
     group.calls.drain()
-    outputs = _fused.all_reduce_fused(
-        SeparateResults([tensor]),
-        fusion_op,
-        residual=None if residual is None else [residual],
-        mesh_device=group.meshes[tensor.device],
-        **options,
-    )
+    try:
+        outputs = _fused.all_reduce_fused(
+            SeparateResults([tensor]),
+            fusion_op,
+            residual=None if residual is None else [residual],
+            mesh_device=group.meshes[tensor.device],
+            **options,
+        )
+    except ArgumentError:
+        group.transport.skip_call()  # Other ranks may have made it.
+        raise
     return tuple(own for (own,) in outputs)
 
 

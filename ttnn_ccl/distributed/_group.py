@@ -11,36 +11,13 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import Store
 
-from ttnn_ccl._enums import ReduceType
 from ttnn_ccl._errors import ArgumentError
-from ttnn_ccl.distributed._engines import Parts
-from ttnn_ccl.distributed._queue import CallQueue, Transport
+from ttnn_ccl.distributed._engines import Engines, Parts
+from ttnn_ccl.distributed._queue import CallQueue
+from ttnn_ccl.distributed._reductions import DIRECT, Operator, Reductions
+from ttnn_ccl.distributed._work import Transport
 
 Tensors: TypeAlias = list[torch.Tensor]
-
-_SUM = ReduceType.Sum.value
-_PREMUL_SUM = dist.ReduceOp.PREMUL_SUM.value
-_REDUCTIONS = {
-    dist.ReduceOp.SUM.value: _SUM,
-    dist.ReduceOp.AVG.value: ReduceType.Mean.value,
-    dist.ReduceOp.MAX.value: ReduceType.Max.value,
-    dist.ReduceOp.MIN.value: ReduceType.Min.value,
-    dist.ReduceOp.PRODUCT.value: ReduceType.Prod.value,
-    _PREMUL_SUM: _SUM,
-}
-
-
-def _only(op: str, tensors: Sequence[Any]) -> Any:
-    if len(tensors) != 1:
-        raise ArgumentError(f"{op}: got a list of {len(tensors)}; each process has one device")
-    return tensors[0]
-
-
-def _real(parts: Any) -> Any:
-    """Complex numbers as pairs of real ones, whose sums are the same."""
-    if not isinstance(parts, torch.Tensor):
-        return [_real(part) for part in parts]
-    return torch.view_as_real(parts) if parts.is_complex() else parts
 
 
 def _counts(
@@ -65,6 +42,7 @@ class Group(dist.ProcessGroup):
         self.calls = CallQueue(transport)
         self.meshes: dict[torch.device, Any] = {}  # For all_reduce_fused.
         self._run = self.calls.run
+        self._reductions = Reductions(transport, rank, size)
         self._store = store
 
     def getBackendName(self) -> str:
@@ -80,30 +58,29 @@ class Group(dist.ProcessGroup):
             return self.allreduce(
                 [tensors] if isinstance(tensors, torch.Tensor) else tensors, options
             )
-        tensor = _only("all_reduce", tensors)
-        kind = opts.reduceOp.op.__int__()
-        if kind not in _REDUCTIONS or tensor.is_sparse:
-            return self._engine(tensor).allreduce(tensors, opts)
-        if kind == _PREMUL_SUM:
-            return self._run(
-                opts.asyncOp, tensors, self._all_reduce_each, tensors, *_reduction(opts)
-            )
-        return self._run(
-            opts.asyncOp, tensors, self.transport.all_reduce, tensor, _REDUCTIONS[kind]
-        )
+        tensor = self._only("all_reduce", tensors)
+        if tensor.is_sparse:
+            self.calls.drain()
+            return self._get_backend(tensor.device).allreduce(tensors, opts)
+        ours = DIRECT.get(opts.reduceOp.op.__int__())
+        if ours is None or tensor.is_complex():
+            return self.allreduce_coalesced(tensors, opts)
+        return self._run(opts.asyncOp, tensors, self.transport.all_reduce, tensor, ours)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Any:
         opts = opts or dist.AllreduceCoalescedOptions()
-        if int(opts.reduceOp.op) not in _REDUCTIONS:
-            return self._engine(tensors[0]).allreduce_coalesced(tensors, opts)
-        return self._run(opts.asyncOp, tensors, self._all_reduce_each, tensors, *_reduction(opts))
-
-    def reduce(self, tensors: Tensors, opts: Any) -> Any:
-        tensor = _only("reduce", tensors)
-        if int(opts.reduceOp.op) not in _REDUCTIONS:
-            return self._engine(tensor).reduce(tensors, opts)
         return self._run(
-            opts.asyncOp, tensors, self._reduce, tensor, opts.rootRank, *_reduction(opts)
+            opts.asyncOp, tensors, self._reductions.all_reduce, tensors, Operator.of(opts)
+        )
+
+    def reduce(self, tensors: Any, opts: Any = None, op: Any = dist.ReduceOp.SUM) -> Any:
+        if isinstance(tensors, torch.Tensor):  # The short form, with a root for options.
+            root, opts, tensors = opts, dist.ReduceOptions(), [tensors]
+            opts.rootRank, opts.reduceOp = root, op
+        opts = opts or dist.ReduceOptions()
+        tensor = self._only("reduce", tensors)
+        return self._run(
+            opts.asyncOp, tensors, self._reductions.reduce, tensor, opts.rootRank, Operator.of(opts)
         )
 
     def broadcast(self, tensors: Any, opts: Any = None) -> Any:
@@ -114,13 +91,13 @@ class Group(dist.ProcessGroup):
             opts.asyncOp,
             tensors,
             self.transport.broadcast,
-            _only("broadcast", tensors),
+            self._only("broadcast", tensors),
             opts.rootRank,
         )
 
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
         if not isinstance(inputs, torch.Tensor):
-            outputs, inputs = _only("all_gather", outputs), _only("all_gather", inputs)
+            outputs, inputs = self._only("all_gather", outputs), self._only("all_gather", inputs)
         return self.all_gather_single(outputs, inputs, opts)
 
     def all_gather_single(self, output: Parts, tensor: torch.Tensor, opts: Any = None) -> Any:
@@ -139,31 +116,28 @@ class Group(dist.ProcessGroup):
         """Here `outputs` runs by rank, and then by input."""
         return self.all_gather_single_coalesced(list(zip(*outputs, strict=True)), inputs, opts)
 
-    def reduce_scatter(self, outputs: Tensors, inputs: list[Tensors], opts: Any = None) -> Any:
+    def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+        if isinstance(outputs, torch.Tensor):  # The short form, with an operator for options.
+            options = dist.ReduceScatterOptions()
+            options.reduceOp = dist.ReduceOp.SUM if opts is None else opts
+            return self.reduce_scatter_single(outputs, inputs, options)
         return self.reduce_scatter_single(
-            _only("reduce_scatter", outputs), _only("reduce_scatter", inputs), opts
+            self._only("reduce_scatter", outputs), self._only("reduce_scatter", inputs), opts
         )
 
     def reduce_scatter_single(self, output: torch.Tensor, inputs: Parts, opts: Any = None) -> Any:
         opts = opts or dist.ReduceScatterOptions()
-        kind = opts.reduceOp.op.__int__()
-        if kind == _PREMUL_SUM or kind not in _REDUCTIONS or output.is_complex():
+        ours = DIRECT.get(opts.reduceOp.op.__int__())
+        if ours is None or output.is_complex():
             return self.reduce_scatter_single_coalesced([output], [inputs], opts)
-        return self._run(
-            opts.asyncOp, output, self.transport.reduce_scatter, output, inputs, _REDUCTIONS[kind]
-        )
+        return self._run(opts.asyncOp, output, self.transport.reduce_scatter, output, inputs, ours)
 
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Sequence[Parts], opts: Any = None
     ) -> Any:
         opts = opts or dist.ReduceScatterOptions()
-        if int(opts.reduceOp.op) not in _REDUCTIONS:
-            return self._run(
-                opts.asyncOp, outputs, _each, self._scatter_bits, outputs, inputs, opts.reduceOp
-            )
-        return self._run(
-            opts.asyncOp, outputs, _each, self._reduce_scatter, outputs, inputs, *_reduction(opts)
-        )
+        call, operator = self._reductions.reduce_scatter, Operator.of(opts)
+        return self._run(opts.asyncOp, outputs, _each, call, outputs, inputs, operator)
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Any:
         return self._run(
@@ -205,6 +179,19 @@ class Group(dist.ProcessGroup):
         work.wait()
         return work
 
+    # The engine numbers its calls, so these must not overtake ours, which may go there too.
+    def gather(self, *arguments: Any, **options: Any) -> Any:
+        self._leave_engine()
+        return super().gather(*arguments, **options)
+
+    def scatter(self, *arguments: Any, **options: Any) -> Any:
+        self._leave_engine()
+        return super().scatter(*arguments, **options)
+
+    def monitored_barrier(self, *arguments: Any, **options: Any) -> None:
+        self._leave_engine()
+        dist.ProcessGroup.monitored_barrier(self, *arguments, **options)
+
     _allgather_base = all_gather_single
     allgather_into_tensor_coalesced = all_gather_single_coalesced
     _reduce_scatter_base = reduce_scatter_single
@@ -214,51 +201,29 @@ class Group(dist.ProcessGroup):
     # `_coalescing_manager(device=...)` calls these, which gloo refuses. The calls between them are
     # collected by torch itself, and the Work of the last is that of all.
     def _start_coalescing(self, device: torch.device) -> None:
-        pass
+        self.calls.keep_latest()
 
     def _end_coalescing(self, device: torch.device) -> Any:
-        return self.calls.latest()
+        return self.calls.take_latest()
 
     def abort(self) -> None:
         self.transport.poison(f"rank {self.rank()} has aborted the group")
         self.shutdown()
 
     def shutdown(self) -> None:
-        self.calls.stop()
+        self.calls.close()
         self.meshes.clear()
         self.transport.close()
         super().shutdown()
 
-    def _engine(self, tensor: torch.Tensor) -> Any:
-        self.calls.drain()
-        return self._get_backend(tensor.device)
+    def _leave_engine(self) -> None:
+        if isinstance(self.transport, Engines):
+            self.calls.drain()
 
-    def _all_reduce_each(self, tensors: Tensors, op: int, factor: Any) -> None:
-        for tensor in tensors:
-            if factor is not None:
-                tensor.detach().mul_(factor)
-            self.transport.all_reduce(_real(tensor), op)
-
-    def _reduce(self, tensor: torch.Tensor, root: int, op: int, factor: Any) -> None:
-        if factor is not None:
-            tensor = tensor.detach().mul_(factor) if root == self.rank() else tensor * factor
-        self.transport.reduce(_real(tensor), op, root)
-
-    def _reduce_scatter(self, output: torch.Tensor, inputs: Parts, op: int, factor: Any) -> None:
-        if output.is_complex() and op not in (_SUM, ReduceType.Mean.value):
-            raise ArgumentError("reduce_scatter: complex tensors can only be summed or averaged")
-        if factor is not None:
-            is_whole = isinstance(inputs, torch.Tensor)
-            inputs = inputs * factor if is_whole else [part * factor for part in inputs]
-        self.transport.reduce_scatter(_real(output), _real(inputs), op)
-
-    def _scatter_bits(self, output: torch.Tensor, inputs: Parts, op: Any) -> None:
-        """BAND, BOR and BXOR, for which we have no kernels."""
-        parts = inputs.flatten().chunk(self.size()) if isinstance(inputs, torch.Tensor) else inputs
-        whole = torch.cat([part.flatten() for part in parts])
-        self._get_backend(whole.device).allreduce(whole, op).wait()
-        own = whole.split([part.numel() for part in parts])[self.rank()]
-        output.copy_(own.view(output.shape))
+    def _only(self, op: str, tensors: Sequence[Any]) -> Any:
+        if len(tensors) != 1:
+            self.calls.refuse(f"{op}: got a list of {len(tensors)}; each process has one device")
+        return tensors[0]
 
     def _all_to_all(
         self,
@@ -273,12 +238,6 @@ class Group(dist.ProcessGroup):
             _counts("all_to_all", output, output_sizes, self.size()),
             _counts("all_to_all", tensor, input_sizes, self.size()),
         )
-
-
-def _reduction(opts: Any) -> tuple[int, Any]:
-    """Our operator, and what PREMUL_SUM multiplies by."""
-    kind, factor = opts.reduceOp.__getstate__()
-    return _REDUCTIONS[int(kind)], factor
 
 
 def _each(

@@ -4,23 +4,19 @@ Run inline, they would deadlock ranks that start calls on two groups in opposite
 """
 
 import atexit
+import os
 import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any, NoReturn
 
 import torch
-import torch.distributed as dist
 
-from ttnn_ccl import _core
-from ttnn_ccl._errors import ArgumentError, CommunicationError
-from ttnn_ccl.distributed._engines import Engines
+from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl.distributed._work import Ended, Mark, Transport, Work
 
-Transport: TypeAlias = _core.Communicator | Engines
-_NO_TIMEOUT = timedelta(0)
 _EXIT_SECONDS = 5
 
 
@@ -32,90 +28,30 @@ def tensors_in(nested: Any) -> Iterator[torch.Tensor]:
             yield from tensors_in(item)
 
 
-class Work(dist.Work):
-    """A call that has been queued. On a GPU, waiting for it makes the current stream wait."""
-
-    def __init__(
-        self, transport: Transport, results: list[torch.Tensor], gpu: torch.device | None
-    ) -> None:
-        super().__init__()
-        self._transport = transport
-        self._results = results
-        self._gpu = gpu
-        self._future: Any = torch.futures.Future(devices=None if gpu is None else [gpu])
-        self._ended = threading.Event()
-        self._on_gpu: torch.cuda.Event | None = None
-        self._error: Exception | None = None
-
-    def end(self, error: Exception | None = None) -> None:
-        self._error = error
-        if self._gpu is not None:
-            self._on_gpu = torch.cuda.current_stream(self._gpu).record_event()
-        self._ended.set()
-        if error is None:
-            self._future.set_result(self._results)
-        else:
-            self._future.set_exception(error)
-
-    def join(self, seconds: float | None = None) -> bool:
-        try:
-            has_ended = self._ended.wait(seconds)
-        except KeyboardInterrupt:
-            self._transport.poison(f"rank {dist.get_rank()} failed: KeyboardInterrupt")
-            raise
-        if self._on_gpu is not None:
-            torch.cuda.current_stream(self._gpu).wait_event(self._on_gpu)
-        return has_ended
-
-    def wait(self, timeout: timedelta = _NO_TIMEOUT) -> bool:
-        if not self.join(timeout.total_seconds() if timeout > _NO_TIMEOUT else None):
-            raise CommunicationError(f"wait: the call has not ended within {timeout}")
-        if self._error is not None:
-            raise self._error
-        return True
-
-    def is_completed(self) -> bool:
-        return self._ended.is_set() and (self._on_gpu is None or self._on_gpu.query())
-
-    def is_success(self) -> bool:
-        return self._error is None
-
-    def exception(self) -> Exception | None:
-        return self._error
-
-    def result(self) -> list[torch.Tensor]:
-        return self._results
-
-    def get_future(self) -> Any:
-        # C++ callers, DDP among them, see an error only if a callback has raised it.
-        return self._future.then(lambda done: done.wait())
-
-
-class _Ended(Work):
-    """What every synchronous call returns."""
-
-    def __init__(self, transport: Transport) -> None:
-        super().__init__(transport, [], None)
-        self.end()
-
-    def wait(self, timeout: timedelta = _NO_TIMEOUT) -> bool:
-        return True
+def _copied(nested: Any) -> Any:
+    """The caller may change its lists before a queued call reads them."""
+    return [_copied(item) for item in nested] if isinstance(nested, list) else nested
 
 
 class CallQueue:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
-        self._ended = _Ended(transport)
+        self._ended = Ended(transport)
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
         self._stream: torch.cuda.Stream | None = None
-        self._last: Work | None = None
+        # Not a Work, which would keep the call's tensors, and which ends before its callbacks do.
+        self._last: Mark | None = None
+        self._kept: Work | None = None
+        self._why_unusable = ""
         _queues.add(self)
 
     def run(
         self, is_async: bool, results: Any, call: Callable[..., object], *arguments: Any
     ) -> Work:
         """`call(*arguments)`, which writes the tensors in `results`."""
+        if self._why_unusable:
+            raise ArgumentError(self._why_unusable)
         if is_async:
             return self._submit(list(tensors_in(results)), call, arguments)
         if self._last is not None:
@@ -127,13 +63,38 @@ class CallQueue:
             raise
         return self._ended
 
-    def latest(self) -> Work:
-        return self._last or self._ended
+    def refuse(self, message: str) -> NoReturn:
+        """Counts a call that is not made, so that ranks which did make it find out."""
+        self.drain()
+        self._transport.skip_call()
+        raise ArgumentError(message)
+
+    def keep_latest(self) -> None:
+        self._kept = self._ended
+
+    def take_latest(self) -> Work:
+        """The Work of the last call since `keep_latest`."""
+        kept, self._kept = self._kept, None
+        return kept or self._ended
 
     def drain(self) -> None:
-        last, self._last = self._last, None
-        if last is not None:
-            last.join()
+        last = self._last
+        if last is None or self._thread is threading.current_thread():
+            return
+        last.join()
+        if self._last is last:
+            self._last = None
+
+    def close(self) -> None:
+        self.stop()
+        self._why_unusable = "this group has been destroyed; make a new one"
+
+    def disown(self) -> None:
+        """For a forked child, which has neither our thread nor gloo's."""
+        self._thread = self._last = None
+        self._why_unusable = (
+            "this group belongs to the parent process; a forked child cannot use it"
+        )
 
     def stop(self, seconds: float | None = None) -> None:
         """Lets the calls end, or after `seconds` fails them."""
@@ -150,9 +111,12 @@ class CallQueue:
     def _submit(
         self, results: list[torch.Tensor], call: Callable[..., object], arguments: tuple[Any, ...]
     ) -> Work:
+        arguments = tuple(map(_copied, arguments))
         tensors = list(tensors_in(arguments))
         gpu = tensors[0].device if tensors and tensors[0].is_cuda else None
-        work = Work(self._transport, results, gpu)
+        if gpu is not None and torch.cuda.is_current_stream_capturing():
+            self.refuse("a CUDA graph cannot hold an asynchronous call; run it outside the capture")
+        work, settled = Work(self._transport, results, gpu), Mark(self._transport, gpu)
         on_stream = (
             nullcontext()
             if gpu is None
@@ -160,26 +124,41 @@ class CallQueue:
         )
 
         def job() -> None:
-            with on_stream:
-                try:
-                    # The only mode in which tensors of any mode may be written.
-                    with torch.inference_mode():
-                        call(*arguments)
-                except Exception as error:
-                    if isinstance(error, ArgumentError):
-                        self._transport.skip_call()
-                    work.end(error)
-                else:
-                    work.end()
+            try:
+                with on_stream:
+                    work.end(self._attempt(call, arguments))
+                    settled.reach()
+            except Exception as error:  # Of CUDA. Were the thread to die, waits would never end.
+                self._transport.poison(f"a queued call failed: {error}")
+                work.abandon(error)
+                settled.release()
 
+        if self._kept is not None:
+            self._kept = work
+        if self._thread is threading.current_thread():
+            # From a future's callback, which may wait for it. Had the future ended sooner, the
+            # callback would have run on the caller's thread: ahead of later calls, as it does here.
+            job()
+            return work
         if self._thread is None:
             self._thread = threading.Thread(
                 target=_serve, args=[self._jobs], name="ttnn_ccl", daemon=True
             )
             self._thread.start()
-        self._last = work
+        self._last = settled
         self._jobs.put(job)
         return work
+
+    def _attempt(self, call: Callable[..., object], arguments: tuple[Any, ...]) -> Exception | None:
+        try:
+            # The only mode in which tensors of any mode may be written.
+            with torch.inference_mode():
+                call(*arguments)
+        except Exception as error:
+            if isinstance(error, ArgumentError):
+                self._transport.skip_call()
+            return error
+        return None
 
     @contextmanager
     def _after_caller(
@@ -204,6 +183,14 @@ def _serve(jobs: queue.SimpleQueue[Callable[[], None] | None]) -> None:
 
 
 _queues: weakref.WeakSet[CallQueue] = weakref.WeakSet()
+
+
+def _disown_all() -> None:
+    for each in _queues:
+        each.disown()
+
+
+os.register_at_fork(after_in_child=_disown_all)
 
 
 @atexit.register
