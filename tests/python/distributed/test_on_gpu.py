@@ -1,0 +1,104 @@
+"""CUDA tensors, with all ranks on the first GPU."""
+
+import pytest
+import torch
+import torch.distributed as dist
+from forms import (
+    FORMS,
+    MOVING,
+    REDUCING,
+    Call,
+    all_gather_list,
+    all_reduce,
+    all_to_all_tensor,
+    broadcast,
+    reduce_scatter_list,
+    without_gloo,
+)
+from targets import needs_gpu
+
+import ttnn_ccl as ttnn
+
+pytestmark = needs_gpu
+
+_BUSY_CYCLES = 100_000_000  # Some 50 ms, in which a call that ignored the stream would run.
+
+
+def _small_calls(device):
+    Call(device=device).check(FORMS)
+    Call(device=device, rows=0).check(FORMS)
+    Call(device=device, layout="offset", dtype=torch.bfloat16, op="AVG", seed=1).check(FORMS)
+    Call(device=device, layout="columns", is_unequal=True, op="MAX", seed=2).check(FORMS)
+    Call(device=device, dtype=torch.int8, is_unequal=True, rows=1001).check(MOVING)
+    Call(device=device, dtype=torch.int16, op="BXOR").check(REDUCING)
+    Call().check([all_reduce])  # One group serves both kinds of tensor.
+    pending = [Call(device=device, is_async=True, seed=i).start(f) for i, f in enumerate(FORMS)]
+    for finish in pending:
+        finish()
+
+
+def _over_ipc(function, *arguments):
+    with without_gloo():
+        function(*arguments)
+
+
+@pytest.mark.parametrize(("size", "transport"), [(2, "auto"), (3, "auto"), (2, "spin")])
+def test_every_form(ranks, size, transport):
+    ranks(size, transport).run(_over_ipc, _small_calls, "cuda", patience=40)
+
+
+def test_every_form_over_gloo(ranks):
+    if torch.cuda.device_count() > 1:
+        pytest.skip("with a GPU for each rank the engine is NCCL, which refuses a shared one")
+    ranks(2, "torch").run(_small_calls, "cuda", patience=40)
+
+
+def _large_calls(device, rows):
+    forms = [all_reduce, reduce_scatter_list, all_gather_list, all_to_all_tensor, broadcast]
+    Call(device=device, rows=rows, is_unequal=True).check(forms)
+
+
+# 17 MiB and 2 MiB, and some lists have parts of twice that.
+@pytest.mark.parametrize(("transport", "rows"), [("auto", 1_500_007), ("spin", 170_003)])
+def test_sizes_that_take_several_rounds(ranks, transport, rows):
+    ranks(2, transport).run(_over_ipc, _large_calls, "cuda", rows, patience=40)
+
+
+def _on_side_streams(is_async):
+    tensors = [torch.zeros(1000, device="cuda") for _ in range(2)]
+    torch.cuda.synchronize()
+    copies = []
+    for index, tensor in enumerate(tensors):  # The second stream is free before the first.
+        with torch.cuda.stream(torch.cuda.Stream()):
+            if index == 0:
+                torch.cuda._sleep(_BUSY_CYCLES)
+            tensor.fill_(index + 1)
+            if work := dist.all_reduce(tensor, async_op=is_async):
+                work.get_future().wait() if index else work.wait()
+            copies.append(tensor.clone())
+    torch.cuda.synchronize()
+    return [copy.cpu().unique().tolist() for copy in copies]
+
+
+@pytest.mark.parametrize("transport", ["auto", "spin"])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_calls_keep_their_place_in_the_callers_stream(ranks, transport, is_async):
+    assert ranks(2, transport).run(_on_side_streams, is_async, patience=20) == [[[2], [4]]] * 2
+
+
+def _captured(is_async):
+    tensor = torch.ones(4, device="cuda")
+    dist.all_reduce(tensor, async_op=True).wait()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        tensor += 1
+        with pytest.raises(ttnn.ArgumentError, match="a CUDA graph cannot hold"):
+            dist.all_reduce(tensor, async_op=is_async)
+    graph.replay()
+    dist.all_reduce(tensor)
+    return tensor.tolist()
+
+
+@pytest.mark.parametrize("is_async", [False, True])
+def test_a_graph_capture_is_refused_and_both_go_on(ranks, is_async):
+    assert ranks(2).run(_captured, is_async, patience=20) == [[6] * 4] * 2
