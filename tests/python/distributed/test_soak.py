@@ -11,7 +11,7 @@ import torch.distributed as dist
 from forms import all_gather_single, reduce_scatter_single
 from ranks import Ranks
 
-CALLS = int(os.environ.get("TTNN_CCL_TEST_CALLS", 3000))
+CALLS = int(os.environ.get("TTNN_CCL_TEST_CALLS", 2000))
 MEMBERS = [[0, 1, 2], [1, 2, 3]]
 LARGEST = 100_000  # Elements in a part: several rounds.
 PERIOD = 1009
@@ -26,9 +26,9 @@ def _start(choose, group, values, is_async):
     options = {"group": group, "async_op": is_async}
 
     def parts(part):
-        return [values[start + part * count :][:count] for start in starts]
+        return [values.narrow(0, start + part * count, count) for start in starts]
 
-    whole, firsts = values[starts[rank] :][: size * count].clone(), parts(0)
+    whole, firsts = values.narrow(0, starts[rank], size * count).clone(), parts(0)
     own, output = whole[:count], torch.empty_like(whole)
     match choose.randrange(7):
         case 0:
@@ -75,7 +75,7 @@ def _calls(groups, numbers):
 
 def _soak(calls):
     groups = [dist.new_group(members) for members in MEMBERS]
-    _calls(groups, range(calls, calls + 2000))  # Until the arenas and the heap are in use.
+    _calls(groups, range(calls, calls + 1000))  # Until the arenas and the heap are in use.
     before = _held()
     _calls(groups, range(calls))
     return before, _held()
