@@ -46,7 +46,7 @@ struct View {
 };
 
 inline std::byte* data_of(const View& view) {
-  return static_cast<std::byte*>(view.data) + view.byte_offset;
+  return view.data == nullptr ? nullptr : static_cast<std::byte*>(view.data) + view.byte_offset;
 }
 
 /// Whether some dim steps by less than the smaller-strided dims span, as in an expanded view.

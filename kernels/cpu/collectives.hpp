@@ -74,10 +74,34 @@ static void reduce_lines_as(const Block block, const Recipe recipe) {
   }
 }
 
+/// Two processes always come here, so their loop holds nothing that it need not.
+template <class Format, ReduceType kOp>
+static void reduce_pair(const Block block, const int divisor) {
+  for (std::int64_t row = 0; row < block.rows; ++row) {
+    const std::byte* const left = row_of(block.sources[0], row);
+    const std::byte* const right = row_of(block.sources[1], row);
+    std::byte* const first = row_of(block.destinations[0], row);
+    std::byte* const second =
+        block.destination_count > 1 ? row_of(block.destinations[1], row) : nullptr;
+    for (std::int64_t at = 0; at < block.row_bytes; at += kLineBytes) {
+      const auto value = combine<kOp>(load_line<Format>(left + at), load_line<Format>(right + at));
+      const Line line = round_line<Format>(divide(value, divisor));
+      store_pack(first + at, line);
+      if (second != nullptr) store_pack(second + at, line);
+    }
+  }
+}
+
 static void reduce_lines(const Block& block, const Recipe& recipe) {
   visit_format(recipe.reduction.dtype, [&]<class Format>(Format) {
     visit_operator<Format>(recipe.reduction.op, [&](auto op) {
       constexpr ReduceType kOp = decltype(op)::value;
+      if constexpr (kOp == ReduceType::Sum) {
+        if (block.source_count == 2 && block.destination_count <= 2 && !block.stream &&
+            recipe.partial_sources == 0 && !recipe.partial_result) {
+          return reduce_pair<Format, kOp>(block, recipe.reduction.divisor);
+        }
+      }
       if constexpr (kOrderMatters<Format, kOp>) {
         if (recipe.order == Order::Tree) {
           return reduce_lines_as<Format, kOp, Order::Tree>(block, recipe);

@@ -14,8 +14,8 @@ from torch._C._distributed_c10d import Store
 from ttnn_ccl._errors import ArgumentError
 from ttnn_ccl.distributed._engines import Engines, Parts
 from ttnn_ccl.distributed._queue import CallQueue
-from ttnn_ccl.distributed._reductions import DIRECT, Operator, Reductions
-from ttnn_ccl.distributed._work import Transport
+from ttnn_ccl.distributed._reductions import Operator, Reductions, direct_operator
+from ttnn_ccl.distributed._work import Arrival, Transport
 
 Tensors: TypeAlias = list[torch.Tensor]
 
@@ -62,7 +62,7 @@ class Group(dist.ProcessGroup):
         if tensor.is_sparse:
             self.calls.drain()
             return self._get_backend(tensor.device).allreduce(tensors, opts)
-        ours = DIRECT.get(opts.reduceOp.op.__int__())
+        ours = direct_operator(opts.reduceOp)
         if ours is None or tensor.is_complex():
             return self.allreduce_coalesced(tensors, opts)
         return self._run(opts.asyncOp, tensors, self.transport.all_reduce, tensor, ours)
@@ -127,7 +127,7 @@ class Group(dist.ProcessGroup):
 
     def reduce_scatter_single(self, output: torch.Tensor, inputs: Parts, opts: Any = None) -> Any:
         opts = opts or dist.ReduceScatterOptions()
-        ours = DIRECT.get(opts.reduceOp.op.__int__())
+        ours = direct_operator(opts.reduceOp)
         if ours is None or output.is_complex():
             return self.reduce_scatter_single_coalesced([output], [inputs], opts)
         return self._run(opts.asyncOp, output, self.transport.reduce_scatter, output, inputs, ours)
@@ -178,6 +178,30 @@ class Group(dist.ProcessGroup):
             self.transport.poison(f"barrier: not all ranks came within {opts.timeout}")
         work.wait()
         return work
+
+    # gloo sends and receives only the host's memory.
+    def send(self, tensors: Tensors, peer: int, tag: int) -> Any:
+        if self._needs_host_copy(tensors):
+            tensors = [tensors[0].cpu().contiguous()]
+        return self._get_backend(tensors[0].device).send(tensors, peer, tag)
+
+    def recv(self, tensors: Tensors, peer: int, tag: int) -> Any:
+        return self._receive(tensors, lambda engine, into: engine.recv(into, peer, tag))
+
+    def recv_anysource(self, tensors: Tensors, tag: int) -> Any:
+        return self._receive(tensors, lambda engine, into: engine.recv_anysource(into, tag))
+
+    def _receive(self, tensors: Tensors, start: Callable[[Any, Tensors], Any]) -> Any:
+        if not self._needs_host_copy(tensors):
+            return start(self._get_backend(tensors[0].device), tensors)
+        on_host = torch.empty(tensors[0].shape, dtype=tensors[0].dtype, device="cpu")
+        return Arrival(start(self._get_backend(on_host.device), [on_host]), on_host, tensors[0])
+
+    def _needs_host_copy(self, tensors: Tensors) -> bool:
+        (tensor,) = tensors
+        return self._get_backend(tensor.device).name() == "gloo" and (
+            tensor.is_cuda or not tensor.is_contiguous()
+        )
 
     # The engine numbers its calls, so these must not overtake ours, which may go there too.
     def gather(self, *arguments: Any, **options: Any) -> Any:

@@ -9,7 +9,7 @@ import queue
 import threading
 import weakref
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from typing import Any, NoReturn
 
 import torch
@@ -198,3 +198,6 @@ def _stop_all() -> None:
     """A thread that is still in a call when the interpreter goes would abort the process."""
     for each in list(_queues):
         each.stop(_EXIT_SECONDS)
+    if any(not each._why_unusable for each in _queues) and torch.cuda.is_initialized():
+        with suppress(RuntimeError):
+            torch.cuda.synchronize()  # The other ranks may be waiting for what is still queued.

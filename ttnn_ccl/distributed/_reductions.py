@@ -17,7 +17,7 @@ from ttnn_ccl.distributed._queue import tensors_in
 from ttnn_ccl.distributed._work import Transport
 
 # Our operator for each of torch's that has one.
-DIRECT = {
+_DIRECT = {
     ReduceOp.SUM.value: ReduceType.Sum.value,
     ReduceOp.AVG.value: ReduceType.Mean.value,
     ReduceOp.MAX.value: ReduceType.Max.value,
@@ -31,6 +31,14 @@ _BITWISE = {
 }
 
 
+_SUM, _OUR_SUM = ReduceOp.SUM, ReduceType.Sum.value
+
+
+def direct_operator(given: Any) -> int | None:
+    """Ours for a ReduceOp, if it has one. Comparing is a microsecond quicker than asking."""
+    return _OUR_SUM if given == _SUM else _DIRECT.get(given.op.value)
+
+
 class Operator(NamedTuple):
     name: str
     ours: int
@@ -41,7 +49,7 @@ class Operator(NamedTuple):
         kind, factor = options.reduceOp.op, options.reduceOp.__getstate__()[1]
         if isinstance(factor, torch.Tensor):
             factor = factor.reshape(())
-        return cls(kind.name, DIRECT.get(int(kind), ReduceType.Sum.value), factor)
+        return cls(kind.name, _DIRECT.get(int(kind), ReduceType.Sum.value), factor)
 
     def check(self, op: str, inputs: Parts, output: torch.Tensor | None) -> None:
         check_operands(op, [*tensors_in(inputs)], [] if output is None else [output])

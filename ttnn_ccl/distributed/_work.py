@@ -113,3 +113,25 @@ class Ended(Work):
 
     def wait(self, timeout: timedelta = _NO_TIMEOUT) -> bool:
         return True
+
+
+class Arrival(dist.Work):
+    """A receive into a copy on the host, which waiting for it moves to the `target`."""
+
+    def __init__(self, receive: Any, on_host: torch.Tensor, target: torch.Tensor) -> None:
+        super().__init__()
+        self._receive = receive
+        self._pending = [(target, on_host)]
+
+    def wait(self, timeout: timedelta = _NO_TIMEOUT) -> bool:
+        if self._pending:
+            self._receive.wait(timeout)
+            target, on_host = self._pending.pop()
+            target.detach().copy_(on_host)
+        return True
+
+    def is_completed(self) -> bool:
+        return not self._pending
+
+    def _source_rank(self) -> int:
+        return int(self._receive._source_rank())

@@ -16,6 +16,14 @@ std::int64_t slot_element_size(const VerifiedProgram& program, DType dtype) {
   return program.uses_partials() ? accumulator_size(dtype) : element_size(dtype);
 }
 
+/// Whether a step reads the very elements of the input that it writes as the output.
+bool is_in_place(const RankCall& call, const Chunk& chunk, const Step& step) {
+  const std::int64_t size = element_size(call.dtype);
+  return step.sources.front().buffer == Buffer::Input && chunk.input.run == chunk.count &&
+         chunk.output.run == chunk.count &&
+         call.input + chunk.input.offset * size == call.output + chunk.output.offset * size;
+}
+
 }  // namespace
 
 RankRunner::RankRunner(const Arena& arena, int rank, Hooks hooks)
@@ -79,14 +87,22 @@ void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
       for (const int peer : step.peers) wait(lane, in_arena(peer));
       if (hooks_.after_wait) hooks_.after_wait();
     } else {
+      const Chunk& chunk = call.chunks[step.chunk];
+      const Range elements = slice_of(chunk.count, piece_length, piece);
+      if (elements.size() == 0) continue;
       // Up to three sources, the tree is a chain, and the chain kernel can read partial results.
       const auto sources = static_cast<int>(step.sources.size());
       Transfer transfer(active_kernels(), call.dtype,
                         {reduction, sources <= 3 ? Order::Chains : Order::Tree, sources});
       for (const Location& at : step.sources) transfer.add_source(at.buffer, address(at));
-      for (const Location& at : step.destinations) transfer.add_destination(at.buffer, address(at));
-      const Chunk& chunk = call.chunks[step.chunk];
-      transfer.run(chunk, slice_of(chunk.count, piece_length, piece), /*stream=*/false);
+      const bool stays = sources == 1 && is_in_place(call, chunk, step);
+      int destinations = 0;
+      for (const Location& at : step.destinations) {
+        if (stays && at.buffer == Buffer::Output) continue;
+        transfer.add_destination(at.buffer, address(at));
+        ++destinations;
+      }
+      if (destinations > 0) transfer.run(chunk, elements, /*stream=*/false);
     }
   }
 }

@@ -79,7 +79,7 @@ void Launcher::launch(std::span<const Stream> streams, const Start& start) {
   }
 
   // Only now may anything wait for a kernel, or it could hold up a queue with a peer behind it.
-  for (const auto& [site, stream, capturing, forks] : started) {
+  for (auto [site, stream, capturing, forks] : started) {
     const DeviceGuard guard(site.gpu);
     for (const Part& part : forks) {
       check(cudaEventRecord(part.joined.get(), part.side_stream.get()), kDoing);

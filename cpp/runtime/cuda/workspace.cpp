@@ -94,7 +94,7 @@ Workspace::Workspace(std::vector<int> gpus, Peers* peers) : gpus_(std::move(gpus
       fail("open_mesh_device: cuda:", gpu, " cannot run ", sharers,
            " devices at once; use at most ", blocks, ", or tiled execution");
     }
-    max_lanes_ = std::min(max_lanes_, blocks / sharers);
+    max_lanes_ = std::min(max_lanes_, blocks / std::max(sharers, 1));
   }
 
   const DeviceGuard guard(gpus_.front());

@@ -42,8 +42,8 @@ struct Group::Layout {
 
   /// Direct programs have a slot for each rank. Pieces this short stay in the cores' caches.
   static cpu::Arena::Layout arena(int size) {
-    constexpr std::int64_t kPieceBytes = std::int64_t{64} << 10;
-    return {.ranks = size, .set_bytes = std::min(size, 64) * kPieceBytes};
+    constexpr std::int64_t kPieceBytes = std::int64_t{128} << 10;
+    return {.ranks = size, .set_bytes = std::min(size, 32) * kPieceBytes};
   }
 };
 

@@ -125,3 +125,18 @@ def _behind_pending_calls(function):
 )
 def test_other_calls_work_alone_and_behind_pending_ones(two, function):
     two.run(_behind_pending_calls, function, patience=15)
+
+
+def sends_a_column(device):
+    table = torch.arange(8.0, device=device).view(4, 2) * (1 - dist.get_rank())
+    if dist.get_rank() == 0:
+        dist.send(table[:, 0], 1)
+        dist.send(table[:, 1], 1)
+    else:
+        dist.irecv(table[:, 0], 0).wait()
+        assert dist.recv(table[:, 1]) == 0
+    return table.flatten().tolist()
+
+
+def test_send_and_recv_take_any_strides_and_device(ranks, backend):
+    assert ranks(2).run(sends_a_column, backend) == [list(range(8))] * 2

@@ -35,7 +35,9 @@ def why_peer_cannot(peer: str, case: Case) -> str:
 
 
 class Operands:
-    """The two tensors that every call of a case works on. For all_reduce they are one."""
+    """The two tensors that every call of a case works on. For all_reduce they are one,
+    and all_gather's input is its place in the output, as FSDP has it.
+    """
 
     def __init__(self, case: Case, rank: int, place: torch.device) -> None:
         self._case = case
@@ -46,6 +48,9 @@ class Operands:
         self.input = self.output = self._values.to(place, copy=True)
         if not case.is_all_reduce:
             self.output = self.input.new_zeros(case.output_shape)
+        self.source = self.input  # For a gather that is not in place.
+        if not case.reduces:
+            self.input = self.output.chunk(case.devices)[rank].copy_(self.input)
 
     def prepare_for_timing(self) -> None:
         """Of finite numbers, only zeros stay as they are when summed in place again and again."""
@@ -84,7 +89,7 @@ def _through_mpi(case: Case, operands: Operands) -> dict[str, Call]:
     out = message(torch.zeros_like(operands.input) if case.is_all_reduce else operands.output)
     if not case.reduces:
         return {
-            "out of place": partial(world.Allgather, x, out),
+            "out of place": partial(world.Allgather, message(operands.source), out),
             "in place": partial(world.Allgather, MPI.IN_PLACE, out),
         }
     reduce = world.Allreduce if case.is_all_reduce else world.Reduce_scatter_block

@@ -78,7 +78,6 @@ def run_rank(
     from ttnn_ccl import distributed  # It registers the backend, which only the ranks need.
 
     ranks, place = len(places), places[rank]
-    distributed.pin(rank=rank, ranks=ranks)
     torch.set_num_threads(1)
     if place.type == "cuda":
         torch.cuda.set_device(place)
