@@ -41,6 +41,7 @@ stage_bench() {
     $bench --op all_reduce_fused --peers compiled-stacked,compiled-by-hand &&
     $bench --op all_reduce_fused --execution concurrent --strategy oneshot,twoshot --peers none \
       --rows 1,2,4,8,64,1024 &&
+    $bench --ranks 2 --op all_reduce --sizes 16KiB,16MiB &&
     python3 scripts/bench_llama.py --model random --backend cuda --dtype bfloat16 --devices 8
 }
 

@@ -201,6 +201,9 @@ void bind_distributed(py::module_& module) {
       .def("reduce_scatter", &reduce_scatter_tensors)
       .def("all_to_all", &all_to_all_tensors)
       .def("barrier", &FlatCollectives::barrier, without_gil)
+      .def(
+          "synchronize", [](FlatCollectives& group) { group.communicator()->synchronize(); },
+          without_gil)
       .def("skip_call", [](FlatCollectives& group) { group.communicator()->skip_call(); })
       .def("poison", [](FlatCollectives& group,
                         const std::string& reason) { group.communicator()->poison(reason); })

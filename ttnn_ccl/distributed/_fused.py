@@ -84,7 +84,7 @@ def _run(
             mesh_device=group.meshes[tensor.device],
             **options,
         )
-    except ArgumentError:
+    except Exception:
         group.transport.skip_call()  # Other ranks may have made it.
         raise
     return tuple(own for (own,) in outputs)

@@ -14,7 +14,8 @@ from typing import Any, NoReturn
 
 import torch
 
-from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl._errors import ArgumentError, Error
+from ttnn_ccl.distributed._engines import Engines
 from ttnn_ccl.distributed._work import Ended, Mark, Transport, Work
 
 _EXIT_SECONDS = 5
@@ -58,7 +59,7 @@ class CallQueue:
             self.drain()
         try:
             call(*arguments)
-        except ArgumentError:
+        except Exception:
             self._transport.skip_call()
             raise
         return self._ended
@@ -155,8 +156,7 @@ class CallQueue:
             with torch.inference_mode():
                 call(*arguments)
         except Exception as error:
-            if isinstance(error, ArgumentError):
-                self._transport.skip_call()
+            self._transport.skip_call()
             return error
         return None
 
@@ -198,6 +198,6 @@ def _stop_all() -> None:
     """A thread that is still in a call when the interpreter goes would abort the process."""
     for each in list(_queues):
         each.stop(_EXIT_SECONDS)
-    if any(not each._why_unusable for each in _queues) and torch.cuda.is_initialized():
-        with suppress(RuntimeError):
-            torch.cuda.synchronize()  # The other ranks may be waiting for what is still queued.
+        if torch.cuda.is_initialized() and not isinstance(each._transport, Engines):
+            with suppress(Error):  # Other ranks may be waiting for what is still queued on the GPU.
+                each._transport.synchronize()

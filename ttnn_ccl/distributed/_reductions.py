@@ -60,7 +60,7 @@ class Operator(NamedTuple):
             elif tensor.is_complex():
                 fits = self.name in ("SUM", "AVG", "PREMUL_SUM")
             else:
-                fits = not is_integer or self.factor is None
+                fits = not is_integer or self.name not in ("AVG", "PREMUL_SUM")
             if not fits:
                 raise ArgumentError(f"{op}: {self.name} is not defined for {tensor.dtype}")
 

@@ -24,8 +24,14 @@ template <class Work>
 auto Communicator::with_group(const Work& work) {
   if (fork_depth() != forks_)
     fail("this group belongs to the parent process; a forked child cannot use it");
+  if (is_in_call())
+    fail<Error>("a signal handler cannot use the group whose call it has interrupted");
   const std::scoped_lock lock(calling_);
   if (!group_) fail("this group has been destroyed; make a new one");
+  caller_ = std::this_thread::get_id();
+  const auto forget = [](std::atomic<std::thread::id>* caller) { *caller = std::thread::id{}; };
+  const std::unique_ptr<std::atomic<std::thread::id>, decltype(forget)> until_return(&caller_,
+                                                                                     forget);
   try {
     return work(*group_);
   } catch (const std::exception& error) {
@@ -106,6 +112,11 @@ void Communicator::give_up(const std::string& reason) {
 
 void Communicator::close() {
   if (fork_depth() != forks_) return;
+  if (is_in_call()) {  // From a signal handler. The call that it has interrupted still needs the
+                       // memory.
+    poison(concat("rank ", rank_, " has destroyed the group during a call"));
+    return;
+  }
   const std::scoped_lock call_has_ended(calling_);
   on_gpu_.reset();
   const std::scoped_lock lock(closing_);

@@ -1,9 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
 #include <optional>
 #include <span>
+#include <thread>
 #include <vector>
 
 #include "runtime/shm/group.hpp"
@@ -40,6 +42,7 @@ class Communicator final : public Executor {
  private:
   template <class Work>
   auto with_group(const Work& work);
+  bool is_in_call() const { return caller_ == std::this_thread::get_id(); }
   void run_on_cpu(Group& group, const Launch& launch) const;
 
   int rank_;
@@ -47,6 +50,7 @@ class Communicator final : public Executor {
   int forks_;
   std::mutex calling_;  // Held through a call, which may wait.
   std::mutex closing_;  // Keeps `group_` for threads that must not wait for that.
+  std::atomic<std::thread::id> caller_;
   std::optional<Group> group_;
   std::unique_ptr<Executor> on_gpu_;  // Made by the first call on a GPU.
 };

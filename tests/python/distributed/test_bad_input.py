@@ -58,3 +58,30 @@ def _refusal(name):
 @pytest.mark.parametrize("name", CASES)
 def test_bad_input(ranks, transport, name):
     ranks(2, transport).run(_refusal, name, patience=15)
+
+
+def _averages_a_float_and_an_integer():
+    tensors = [torch.tensor([float(dist.get_rank())]), torch.tensor([1])]
+    options = dist.AllreduceCoalescedOptions()
+    options.reduceOp = dist.ReduceOp.AVG
+    with pytest.raises(ttnn.ArgumentError, match="AVG is not defined"):
+        dist.group.WORLD.allreduce_coalesced(tensors, options).wait()
+    return tensors[0].item()
+
+
+def test_a_refused_coalesced_call_writes_nothing(ranks):
+    assert ranks(2).run(_averages_a_float_and_an_integer) == [0, 1]
+
+
+def _runs_out_of_memory_on_one_rank():
+    group = dist.new_group()
+    if dist.get_rank() == 0:
+        with pytest.raises(ttnn.OutOfMemoryError):
+            dist.broadcast(torch.ones(1).expand(1 << 48), 0, group)
+    with pytest.raises(ttnn.CommunicationError, match="refused on only some"):
+        dist.all_reduce(torch.ones(1), group=group)
+    dist.destroy_process_group(group)
+
+
+def test_a_call_that_ran_out_of_memory_is_not_replaced_by_the_next(ranks):
+    ranks(2).run(_runs_out_of_memory_on_one_rank)
