@@ -11,8 +11,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ttnn_ccl._dtypes import DType, block_float, numpy_to_torch, to_torch_dtype
-from ttnn_ccl._enums import Layout, code_of
+from ttnn_ccl._dtypes import DType, block_float, layout_for, numpy_to_torch, to_torch_dtype
+from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mappers import MeshToTensor, TensorToMesh
 from ttnn_ccl._memory_config import check_memory_config
@@ -43,9 +43,7 @@ def _from_shards(
     refuse_in_capture(op, mesh, "copy from the host")
     check_memory_config(op, memory_config)
     block = block_float(dtype)
-    if block and layout is Layout.ROW_MAJOR:
-        raise ArgumentError(f"{op}: the layout is ROW_MAJOR; {block.value} needs TILE_LAYOUT")
-    layout = Layout(0 if layout is None else code_of(op, "layout", layout, Layout))
+    layout = layout_for(op, layout, dtype)
     return make_tensor(store(op, mesh, shards, dtype), mesh, 0, layout, memory_config, block)
 
 

@@ -8,8 +8,8 @@ import torch
 
 from ttnn_ccl._block_floats import STORAGE
 from ttnn_ccl._conversion import _from_shards
-from ttnn_ccl._dtypes import DataType, DType, block_float, to_torch_dtype
-from ttnn_ccl._enums import Layout, code_of
+from ttnn_ccl._dtypes import DataType, DType, block_float, layout_for, to_torch_dtype
+from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice, check_mesh
@@ -104,9 +104,7 @@ def empty(
     op = "empty"
     check_memory_config(op, memory_config)
     block = block_float(dtype)
-    if block and layout is Layout.ROW_MAJOR:
-        raise ArgumentError(f"{op}: the layout is ROW_MAJOR; {block.value} needs TILE_LAYOUT")
-    layout = Layout(0 if layout is None else code_of(op, "layout", layout, Layout))
+    layout = layout_for(op, layout, dtype)
     stored = STORAGE if block else to_torch_dtype(op, DataType.BFLOAT16 if dtype is None else dtype)
     devices = 1 if device is None else check_mesh(op, device).get_num_devices()
     data = allocate(device, [_checked_shape(op, shape)] * devices, stored)

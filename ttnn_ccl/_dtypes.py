@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ttnn_ccl._errors import ArgumentTypeError
+from ttnn_ccl._enums import Layout, code_of
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 
 
 class DataType(Enum):
@@ -55,6 +56,16 @@ def to_torch_dtype(op: str, dtype: DType) -> torch.dtype:
 def block_float(dtype: DType | None) -> DataType | None:
     """`dtype` if it is a block float."""
     return dtype if dtype in BLOCK_FLOATS else None
+
+
+def layout_for(op: str, layout: Layout | None, dtype: DType | None) -> Layout:
+    """`layout`, which must suit `dtype`, or by default the one that does."""
+    block = block_float(dtype)
+    if layout is None:
+        return Layout.TILE if block else Layout.ROW_MAJOR
+    if block and layout is Layout.ROW_MAJOR:
+        raise ArgumentError(f"{op}: the layout is ROW_MAJOR; {block.value} needs TILE_LAYOUT")
+    return Layout(code_of(op, "layout", layout, Layout))
 
 
 def from_torch_dtype(dtype: torch.dtype) -> DType:

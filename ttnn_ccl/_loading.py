@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from ttnn_ccl import _cache_file
 from ttnn_ccl._cache_file import Manifest, UnusableCacheError
 from ttnn_ccl._conversion import _as_torch, _from_shards
-from ttnn_ccl._dtypes import DataType, DType, block_float, to_torch_dtype
-from ttnn_ccl._enums import Layout, code_of
+from ttnn_ccl._dtypes import DataType, DType, block_float, layout_for, to_torch_dtype
+from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, Error
 from ttnn_ccl._mappers import ReplicateTensorToMesh, TensorToMesh
 from ttnn_ccl._mesh import MeshDevice, check_mesh
@@ -65,13 +65,7 @@ class _Request:
     ) -> None:
         self.dtype, self.device, self.memory_config = dtype, device, memory_config
         self.dtype_name = None if dtype is None else _name_of(dtype)
-        if layout is None:
-            layout = Layout.TILE if block_float(dtype) else Layout.ROW_MAJOR
-        self.layout = Layout(code_of(_OP, "layout", layout, Layout))
-        if block_float(dtype) and layout is Layout.ROW_MAJOR:
-            raise ArgumentError(
-                f"{_OP}: the layout is ROW_MAJOR; {self.dtype_name} needs TILE_LAYOUT"
-            )
+        self.layout = layout_for(_OP, layout, dtype)
 
         if mapper is not None and not isinstance(mapper, TensorToMesh):
             raise ArgumentTypeError(f"{_OP}: mesh_mapper is {mapper!r}; use a mapper")

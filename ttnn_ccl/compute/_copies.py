@@ -4,7 +4,7 @@ from typing import Any
 
 import torch
 
-from ttnn_ccl._dtypes import DataType, DType, block_float
+from ttnn_ccl._dtypes import DataType, DType, block_float, layout_for
 from ttnn_ccl._enums import Layout, code_of
 from ttnn_ccl._errors import ArgumentError
 from ttnn_ccl._tensor import Tensor, check_tensor
@@ -43,12 +43,10 @@ def to_layout(
     host, as in ttnn. Both hold them exactly.
     """
     op = "to_layout"
-    code_of(op, "layout", layout, Layout)
-    if layout is Layout.ROW_MAJOR:
-        if block := block_float(dtype):
-            raise ArgumentError(f"{op}: the layout is ROW_MAJOR; {block.value} needs TILE_LAYOUT")
-        if dtype is None and block_float(check_tensor(op, tensor).dtype):
-            dtype = DataType.FLOAT32 if tensor._mesh is None else DataType.BFLOAT16
+    code_of(op, "layout", layout, Layout)  # None is no default here.
+    layout_for(op, layout, dtype)
+    if layout is Layout.ROW_MAJOR and dtype is None and block_float(check_tensor(op, tensor).dtype):
+        dtype = DataType.FLOAT32 if tensor._mesh is None else DataType.BFLOAT16
     result = copy_of(op, lambda x: x, tensor, dtype, memory_config, tuning)
     result._layout = layout
     return result

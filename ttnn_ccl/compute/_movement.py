@@ -9,8 +9,8 @@ from typing import Any
 import torch
 from torch.nn import functional
 
-from ttnn_ccl._dtypes import DType, block_float, to_torch_dtype
-from ttnn_ccl._enums import Layout, code_of
+from ttnn_ccl._dtypes import DType, block_float, layout_for, to_torch_dtype
+from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._replay.trace import captures, is_recording
@@ -245,10 +245,9 @@ def embedding(
 ) -> Tensor:
     """For each id in `input_tensor`, that row of the device's own shard of `weight`."""
     op = "embedding"
-    if layout is Layout.ROW_MAJOR and (block := block_float(dtype)):
-        raise ArgumentError(f"{op}: the layout is ROW_MAJOR; {block.value} needs TILE_LAYOUT")
+    layout = None if layout is None else layout_for(op, layout, dtype)
     tensors = [input_tensor, weight]
     result = dispatch(op, _look_up, tensors, dtype, memory_config, tuning, rounds=False)
     if layout is not None:
-        result._layout = Layout(code_of(op, "layout", layout, Layout))
+        result._layout = layout
     return result
