@@ -69,7 +69,8 @@ __device__ __forceinline__ void start_fetching([[maybe_unused]] const std::byte*
 #endif
 }
 
-template <class Format, Quantization kQuantization, int kDevices>
+/// `kGroupSize` is 0 if it is not known until the call.
+template <class Format, Quantization kQuantization, int kDevices, int kGroupSize = 0>
 __global__ void __launch_bounds__(kMaxBlockThreads, 1)
     fuse_in_registers(const __grid_constant__ FusedCall<kSmallMesh> call) {
   __shared__ alignas(16) float by_warp[kDevices][kMaxWarps + kQuad];  // Padded to spread the banks.
@@ -129,9 +130,11 @@ __global__ void __launch_bounds__(kMaxBlockThreads, 1)
     const auto load = [&](int i) { return load_once(inputs[i] + offset); };
     return narrow<Format>(reduce_packs<Format, ReduceType::Sum>({.sources = sources}, load));
   };
-  // With the usual size as a constant, a short call takes a sixth less.
-  const Raw sum =
-      __builtin_expect(call.group_size == kOctet, 1) ? sum_of(kOctet) : sum_of(call.group_size);
+  // With the usual size as a constant, a short call takes a sixth less, and without the branch
+  // another twelfth.
+  const Raw sum = kGroupSize == kOctet || __builtin_expect(call.group_size == kOctet, 1)
+                      ? sum_of(kOctet)
+                      : sum_of(call.group_size);
   if constexpr (!kLoadsEarly) load_residuals();
 
   Pack<float, kDevices> squares;
@@ -173,18 +176,19 @@ __global__ void __launch_bounds__(kMaxBlockThreads, 1)
 }
 
 template <class Format, Quantization kQuantization>
-auto kernel_for(int devices) {
+auto kernel_for(int devices, int group_size) {
   if (devices == 8) return fuse_in_registers<Format, kQuantization, 8>;
-  return devices == 2 ? fuse_in_registers<Format, kQuantization, 2>
-                      : fuse_in_registers<Format, kQuantization, 1>;
+  if (devices == 2) return fuse_in_registers<Format, kQuantization, 2>;
+  return group_size == kOctet ? fuse_in_registers<Format, kQuantization, 1, kOctet>
+                              : fuse_in_registers<Format, kQuantization, 1>;
 }
 
 template <class Format>
-auto kernel_for(Quantization quantization, int devices) {
+auto kernel_for(const FusedCall<kSmallMesh>& call, int devices) {
   using enum Quantization;
-  if (quantization == None) return kernel_for<Format, None>(devices);
-  return quantization == Fp8 ? kernel_for<Format, Fp8>(devices)
-                             : kernel_for<Format, Nvfp4>(devices);
+  if (call.fusion.quantization == None) return kernel_for<Format, None>(devices, call.group_size);
+  return call.fusion.quantization == Fp8 ? kernel_for<Format, Fp8>(devices, call.group_size)
+                                         : kernel_for<Format, Nvfp4>(devices, call.group_size);
 }
 
 }  // namespace
@@ -222,9 +226,8 @@ cudaError_t launch_in_registers(FusedCall<kSmallMesh>& call, int multiprocessors
   const bool streams = call.group_size == kOctet && 3 * call.most_rows > rows_at_once;
   call.rows_ahead = streams ? static_cast<int>(rows_at_once * 2 / 5) : 0;
 
-  const Quantization quantization = call.fusion.quantization;
-  const auto kernel = call.dtype == DType::Float16 ? kernel_for<Float16>(quantization, devices)
-                                                   : kernel_for<BFloat16>(quantization, devices);
+  const auto kernel = call.dtype == DType::Float16 ? kernel_for<Float16>(call, devices)
+                                                   : kernel_for<BFloat16>(call, devices);
   const Blocks blocks{.grid = dim3(clusters / call.group_count * row_blocks, call.group_count),
                       .threads = static_cast<unsigned>(block_quads * kQuadThreads),
                       .per_cluster = row_blocks > 1 ? row_blocks : 0};

@@ -13,6 +13,9 @@ inline constexpr int kPackBytes = 16;
 inline constexpr int kSmallMesh = 32;
 inline constexpr int kLargeMesh = 256;
 
+/// The most blocks that a grid has in y, and in z.
+inline constexpr int kMaxGridHeight = 65535;
+
 struct Queue {
   cudaStream_t stream;
   /// Whether the GPU runs code that was compiled for sm_90 or later. Launches then overlap, and

@@ -94,7 +94,7 @@ cudaError_t launch(const TiledCall<kCapacity>& call, Queue queue) {
     if (is_dense(call)) return launch_dense(call, tiles, queue);
   }
 
-  const std::int64_t layers = ceil_div(tiles, 65535);  // The most that a grid has in y.
+  const std::int64_t layers = ceil_div(tiles, kMaxGridHeight);
   const dim3 grid(call.task_count, ceil_div(tiles, layers), layers);
   const auto kernel_for = []<class Format>(Format) { return run_flows<Format, kCapacity>; };
   const auto kernel = call.tasks[0].flow.sources == 1

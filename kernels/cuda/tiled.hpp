@@ -33,6 +33,14 @@ struct TiledCall {
 template <int kCapacity>
 cudaError_t launch(const TiledCall<kCapacity>& call, Queue queue);
 
+/// A direct sum of the usual floats.
+inline bool is_plain_sum(const Reduction& reduction, const Flow& flow) {
+  const auto [dtype, op, divisor] = reduction;
+  return op == ReduceType::Sum && divisor == 1 && flow.order == Order::Tree && flow.first == 0 &&
+         flow.rising == flow.sources &&
+         (dtype == DType::BFloat16 || dtype == DType::Float16 || dtype == DType::Float32);
+}
+
 // The faster kernels, to which launch() gives the calls that they can take.
 bool is_dense(const TiledCall<kSmallMesh>& call);
 cudaError_t launch_dense(const TiledCall<kSmallMesh>& call, std::int64_t tiles, Queue queue);

@@ -14,10 +14,17 @@ namespace {
 
 using DenseCall = TiledCall<kSmallMesh>;
 
+// A copy passes over a slab of its chunk once for each two receivers. Only the first pass reads
+// memory and the others find the slab in L2, so the memory seldom turns between reading and
+// writing.
+constexpr int kSlabTiles = (4 << 20) / kTileBytes;
+constexpr int kReceiversPerPass = 2;
+
 __global__ void __launch_bounds__(kTileThreads)
     copy_chunks(const __grid_constant__ DenseCall call) {
-  const TiledTask& task = call.tasks[blockIdx.y];
-  const std::int64_t at = std::int64_t{blockIdx.x} * kTileBytes + threadIdx.x * kPackBytes;
+  const TiledTask& task = call.tasks[blockIdx.z % call.task_count];
+  const std::int64_t tile = blockIdx.z / call.task_count * kSlabTiles + blockIdx.x;
+  const std::int64_t at = tile * kTileBytes + threadIdx.x * kPackBytes;
   const std::byte* const from =
       call.inputs[task.first_device + task.flow.first] + task.bytes.input.offset + at;
   std::byte* const* const outputs = call.outputs + task.first_device + task.flow.first_receiver;
@@ -26,8 +33,11 @@ __global__ void __launch_bounds__(kTileThreads)
   await_previous_kernel();
 
   const Raw raw = load_raw(from, kPackBytes);
-  for (int i = 0; i < task.flow.receivers; ++i) {
-    __stcs(reinterpret_cast<Raw*>(outputs[i] + to), raw);  // The cache keeps the source instead.
+  TTNN_UNROLL
+  for (int i = 0; i < kReceiversPerPass; ++i) {
+    const int receiver = blockIdx.y * kReceiversPerPass + i;
+    // A streaming store leaves the cache to the slab.
+    if (receiver < task.flow.receivers) __stcs(reinterpret_cast<Raw*>(outputs[receiver] + to), raw);
   }
 }
 
@@ -52,27 +62,30 @@ __global__ void __launch_bounds__(kTileThreads, 4)
 }  // namespace
 
 bool is_dense(const DenseCall& call) {
-  const auto [dtype, op, divisor] = call.reduction;
-  const bool plain_sum =
-      op == ReduceType::Sum && divisor == 1 &&
-      (dtype == DType::BFloat16 || dtype == DType::Float16 || dtype == DType::Float32);
   return std::all_of(call.tasks, call.tasks + call.task_count, [&](const TiledTask& task) {
     const auto& [count, input, output] = task.bytes;
-    const Flow& flow = task.flow;
-    const bool in_rank_order =
-        flow.order == Order::Tree && flow.first == 0 && flow.rising == flow.sources;
     return task.access_bytes == kPackBytes && count % kPackBytes == 0 && input.run == count &&
-           output.run == count && (flow.sources == 1 || (plain_sum && in_rank_order));
+           output.run == count &&
+           (task.flow.sources == 1
+                ? ceil_div(count, kSlabTiles * kTileBytes) * call.task_count <= kMaxGridHeight
+                : is_plain_sum(call.reduction, task.flow));
   });
 }
 
 cudaError_t launch_dense(const DenseCall& call, std::int64_t tiles, Queue queue) {
-  const auto sum_in = []<class Format>(Format) { return sum_chunks<Format>; };
-  const auto kernel = call.tasks[0].flow.sources == 1
-                          ? copy_chunks
-                          : visit_fused_format(call.reduction.dtype, sum_in);
-  return start(kernel, call, {.grid = dim3(tiles, call.task_count), .threads = kTileThreads},
-               queue);
+  if (call.tasks[0].flow.sources > 1) {
+    const auto kernel = visit_fused_format(call.reduction.dtype,
+                                           []<class Format>(Format) { return sum_chunks<Format>; });
+    return start(kernel, call, {.grid = dim3(tiles, call.task_count), .threads = kTileThreads},
+                 queue);
+  }
+  int receivers = 0;
+  for (int i = 0; i < call.task_count; ++i) {
+    receivers = std::max<int>(receivers, call.tasks[i].flow.receivers);
+  }
+  const dim3 grid(std::min<std::int64_t>(tiles, kSlabTiles), ceil_div(receivers, kReceiversPerPass),
+                  ceil_div(tiles, kSlabTiles) * call.task_count);
+  return start(copy_chunks, call, {.grid = grid, .threads = kTileThreads}, queue);
 }
 
 }  // namespace ttnn_ccl::kernels::cuda
