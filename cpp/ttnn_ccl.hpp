@@ -6,4 +6,5 @@
 #include "ops/collectives.hpp"
 #include "ops/host.hpp"
 #include "ops/mesh_device.hpp"
+#include "ops/reducer.hpp"
 #include "ops/tensor.hpp"

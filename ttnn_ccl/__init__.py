@@ -60,6 +60,7 @@ from ttnn_ccl._mesh import (
 from ttnn_ccl._movement import all_broadcast, all_to_all, broadcast, mesh_partition, point_to_point
 from ttnn_ccl._pictures import visualize_mesh_device, visualize_tensor
 from ttnn_ccl._quantization import dequantize_fp8, dequantize_nvfp4
+from ttnn_ccl._reducer import Reducer, alloc_reducer, finalize_reducer
 from ttnn_ccl._replay.api import (
     begin_trace_capture,
     end_trace_capture,

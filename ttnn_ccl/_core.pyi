@@ -92,22 +92,53 @@ def try_all_reduce(tensor: _Tensor, /, *arguments: object) -> _Tensor | None: ..
 
 _Operand: TypeAlias = tuple[_Shards, int] | None  # With the axes that it is replicated along.
 
-def all_reduce_fused(
-    mesh: Mesh,
-    shards: _Shards,
-    replicated: int,
-    results: int,
-    fusion_op: int,
-    residual: _Operand,
-    norm_weight: _Operand,
-    bias: _Operand,
-    scale: _Operand | float,
-    eps: float,
-    swizzled: bool,
-    strategy: int,
-    cluster_axis: int | None,
-    /,
-) -> tuple[list[_Shards], int]: ...
+@type_check_only
+class _Fused(Protocol):
+    def __call__(
+        self,
+        mesh: Mesh,
+        shards: _Shards,
+        replicated: int,
+        results: int,
+        fusion_op: int,
+        residual: _Operand,
+        norm_weight: _Operand,
+        bias: _Operand,
+        scale: _Operand | float,
+        eps: float,
+        swizzled: bool,
+        strategy: int,
+        cluster_axis: int | None,
+        /,
+    ) -> tuple[list[_Shards], int]: ...
+
+all_reduce_fused: _Fused
+fuse_locally: _Fused  # Each device is a group of its own.
+
+@final
+class Accumulator:
+    """See cpp/bindings/reducer.cpp."""
+
+    def __init__(
+        self,
+        mesh: Mesh,
+        dims: Sequence[int],
+        first_device: int,
+        shape: Sequence[int],
+        like: torch.Tensor,
+        op: int,
+        splits: bool,
+        init: float | None,
+        cluster_axis: int | None,
+        /,
+    ) -> None: ...
+    def start_with(self, init: _Operand, /) -> None: ...
+    def update(
+        self, x: _Operand, index: _Operand, is_collected: bool, /
+    ) -> tuple[int | None] | None: ...
+    def route(self, dim: int | None, is_fused: bool, /) -> tuple[int, int | None, bool]: ...
+    def totals(self) -> tuple[_Shards, int]: ...
+    def describe(self) -> str: ...
 
 @type_check_only
 class _Link(TypedDict):

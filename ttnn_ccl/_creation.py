@@ -20,7 +20,7 @@ from ttnn_ccl._tensor import Tensor, make_tensor
 _MAX_ELEMENTS = 2**63 - 1
 
 
-def _checked_shape(op: str, shape: Sequence[int]) -> Shape:
+def checked_sizes(op: str, shape: Sequence[int]) -> Shape:
     sizes = Shape(shape)
     if min(sizes, default=0) < 0 or math.prod(filter(None, sizes)) > _MAX_ELEMENTS:
         raise ArgumentError(
@@ -52,7 +52,7 @@ def _filled(
     memory_config: object,
 ) -> Tensor:
     dtype = DataType.BFLOAT16 if dtype is None else dtype
-    shard = _scalar(op, value, to_torch_dtype(op, dtype)).expand(_checked_shape(op, shape))
+    shard = _scalar(op, value, to_torch_dtype(op, dtype)).expand(checked_sizes(op, shape))
     devices = 1 if device is None else check_mesh(op, device).get_num_devices()
     result = _from_shards(op, [shard] * devices, dtype, layout, device, memory_config)
     result._replicated = 0 if device is None else device._all_axes
@@ -107,5 +107,5 @@ def empty(
     layout = layout_for(op, layout, dtype)
     stored = STORAGE if block else to_torch_dtype(op, DataType.BFLOAT16 if dtype is None else dtype)
     devices = 1 if device is None else check_mesh(op, device).get_num_devices()
-    data = allocate(device, [_checked_shape(op, shape)] * devices, stored)
+    data = allocate(device, [checked_sizes(op, shape)] * devices, stored)
     return make_tensor(data, device, 0, layout, memory_config, block)

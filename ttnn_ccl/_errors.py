@@ -21,6 +21,12 @@ class CommunicationError(Error):
     """A device gave up on a peer. The outputs of that call are undefined."""
 
 
+def refuse_reducer(op: str, value: object) -> None:
+    """For where a tensor was expected."""
+    if type(value).__module__ == "ttnn_ccl._reducer":
+        raise ArgumentTypeError(f"{op}: got a Reducer; finalize_reducer gives its tensor")
+
+
 def missing_name(owner: str, name: str) -> AttributeError:
     """The error for a name that ttnn may have and we lack."""
     return AttributeError(

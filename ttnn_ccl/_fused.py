@@ -27,12 +27,18 @@ def is_swizzled(op: str, scale_layout: str) -> bool:
     return scale_layout == "swizzled"
 
 
-def _as_float(number: float | numbers.Real) -> float:
+def as_float(number: float | numbers.Real) -> float:
     """An integer too large for a float is infinite, which the op then refuses."""
     try:
         return float(number)
     except OverflowError:
         return math.inf
+
+
+def _checked_eps(eps: float) -> float:
+    if not isinstance(eps, float | numbers.Real):
+        raise ArgumentTypeError(f"{_OP}: eps is {eps!r}; it must be a number")
+    return as_float(eps)
 
 
 def _copy_to(form: Form, name: str, tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
@@ -88,8 +94,6 @@ def all_reduce_fused(
         scale_layout: Of NVFP4's block scales: "swizzled" or "linear".
         strategy: Never changes a result.
     """
-    if not isinstance(eps, float | numbers.Real):
-        raise ArgumentTypeError(f"{_OP}: eps is {eps!r}; it must be a number")
     if type(x) in LISTS and is_compiling() and holds_torch_tensors(x):
         return _compiling.fused(
             _OP,
@@ -98,22 +102,42 @@ def all_reduce_fused(
             cluster_axis,
             mesh_device,
             fusion_op=name_of(_OP, "fusion_op", fusion_op, AllReduceFusionOp),
-            eps=float(eps),
+            eps=_checked_eps(eps),
             scale_layout=scale_layout,
             strategy=name_of(_OP, "strategy", strategy, AllReduceStrategy),
         )
     form = form_of(_OP, x, mesh_device, cluster_axis is not None)
-    if form.block is not None:
-        raise ArgumentError(
-            f"{_OP}: x has dtype {form.block.value}; typecast it to float16, bfloat16 or float32"
-        )
     kernel: Callable[..., tuple[list[Shards], int]] = _core.all_reduce_fused
     if form.mesh._direct_core is None:
         kernel = form.mesh._relayed(_OP, kernel)
     if captures:
         kernel = form.recorded(kernel)
+    return run_fused(
+        kernel, form.mesh._core, form, cluster_axis, fusion_op,
+        residual, norm_weight, eps, bias, scale, scale_layout, strategy,
+    )  # fmt: skip
+
+
+def run_fused(
+    kernel: Callable[..., tuple[list[Shards], int]],
+    core: _core.Mesh,
+    form: Form,
+    cluster_axis: int | None,
+    fusion_op: AllReduceFusionOp,
+    residual: object = None,
+    norm_weight: object = None,
+    eps: float = 1e-6,
+    bias: object = None,
+    scale: object = None,
+    scale_layout: str = "swizzled",
+    strategy: AllReduceStrategy = AllReduceStrategy.AUTO,
+) -> tuple[Any, ...]:
+    if form.block is not None:
+        raise ArgumentError(
+            f"{_OP}: x has dtype {form.block.value}; typecast it to float16, bfloat16 or float32"
+        )
     outputs, replicated = kernel(
-        form.mesh._core,
+        core,
         form.data,
         form.replicated,
         form.results,
@@ -121,13 +145,12 @@ def all_reduce_fused(
         operand_of(form, "residual", residual),
         operand_of(form, "norm_weight", norm_weight),
         operand_of(form, "bias", bias),
-        _as_float(scale)
+        as_float(scale)
         if isinstance(scale, float | numbers.Real)
         else operand_of(form, "scale", scale),
-        _as_float(eps),
+        _checked_eps(eps),
         is_swizzled(_OP, scale_layout),
         code_of(_OP, "strategy", strategy, AllReduceStrategy),
         cluster_axis,
     )
-    results: list[Any] = [form.result(data, replicated, None) for data in outputs]
-    return tuple(results)
+    return tuple([form.result(data, replicated, None) for data in outputs])

@@ -57,6 +57,7 @@ class MeshDevice:
         self._submeshes: weakref.WeakSet[MeshDevice] = weakref.WeakSet()
         self._rows: dict[tuple[int, ...], MeshDevice] = {}
         self._is_open = True
+        self._has_indexed_updates = False
         self._set_shape(shape)
 
     def _set_shape(self, shape: MeshShape) -> None:
@@ -137,6 +138,7 @@ class MeshDevice:
                 f"the mesh has {len(self._ids)}"
             )
         self._core.synchronize()
+        self._check_results()
         self._set_shape(shape)
 
     def enable_program_cache(self) -> None:
@@ -205,12 +207,14 @@ class MeshDevice:
             raise ArgumentError(f"{op}: the {self._shape} mesh is closed; open a new one")
 
     def _check_results(self) -> None:
-        """Raises if a device has timed out. A GPU can only tell so after the call has returned."""
+        """Raises at a timeout or a bad index, which a GPU reports after the call returns."""
         if self.backend != "cuda":
             return
         for mesh in self._root()._family():
             if mesh._is_open and mesh._core.is_concurrent():
                 mesh._core.synchronize()
+            if mesh._is_open and mesh._has_indexed_updates:
+                mesh._storage.synchronize()
 
     def _root(self) -> MeshDevice:
         return self if self._parent is None else self._parent._root()

@@ -12,7 +12,7 @@ import torch
 from ttnn_ccl import _core
 from ttnn_ccl._conversion import single_shards, spanned_mesh
 from ttnn_ccl._dtypes import DataType, block_float, numpy_to_torch, torch_to_numpy
-from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, refuse_reducer
 from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._replay.trace import capture_of, recorded, refuse_in_capture
 from ttnn_ccl._shapes import MeshShape
@@ -61,7 +61,7 @@ class Form:
 
     def _check_block(self, name: str, tensor: Tensor) -> None:
         """The kernels see only how a block float is stored, so they cannot check this."""
-        if block_float(tensor._dtype) is not self.block:
+        if block_float(tensor._dtype) is not self.block and name != "index":
             first = self.given if isinstance(self.given, Tensor) else self.given[0]
             raise ArgumentError(
                 f"{self.op}: {name} has dtype {tensor.dtype} but the input has {first.dtype}; "
@@ -229,6 +229,7 @@ def form_of(op: str, given: object, mesh_device: MeshDevice | None, has_axis: bo
                 return form(op, given, mesh_device, has_axis)
         what = f"a list of {type(given[0]).__name__}"
     else:
+        refuse_reducer(op, given)
         what = f"a {type(given).__module__}.{type(given).__name__}".replace("builtins.", "")
     raise ArgumentTypeError(
         f"{op}: the input is {what}; use a mesh tensor, or a list with a ttnn_ccl tensor, "

@@ -2,7 +2,7 @@
 
 #include "bindings/bindings.hpp"
 #include "bindings/torch_host.hpp"
-#include "ops/all_reduce_fused.hpp"
+#include "ops/call.hpp"
 
 namespace ttnn_ccl::bindings {
 namespace {
@@ -31,6 +31,7 @@ void bind(py::module_& module, const char* name, Op op) {
 /// `residual`, `norm_weight` and `bias` are None or pairs of shards and replicated axes, and
 /// `scale` may be a float too. Returns the shards of each output, and the axes they are replicated
 /// along.
+template <auto kFuse>
 py::tuple fused(const std::shared_ptr<MeshDevice>& mesh, py::handle shards, AxisSet replicated,
                 int results, int fusion_op, py::handle residual, py::handle norm_weight,
                 py::handle bias, py::handle scale, double eps, bool swizzled, int strategy,
@@ -59,7 +60,7 @@ py::tuple fused(const std::shared_ptr<MeshDevice>& mesh, py::handle shards, Axis
   options.host = &host;
 
   const std::vector<Tensor> outputs =
-      all_reduce_fused(input, static_cast<AllReduceFusionOp>(fusion_op), options);
+      kFuse(input, static_cast<AllReduceFusionOp>(fusion_op), options);
   py::list data;
   for (const Tensor& output : outputs) data.append(host.finish(output));
   return py::make_tuple(data, outputs.front().replicated());
@@ -68,7 +69,8 @@ py::tuple fused(const std::shared_ptr<MeshDevice>& mesh, py::handle shards, Axis
 }  // namespace
 
 void bind_collectives(py::module_& module) {
-  module.def("all_reduce_fused", &fused);
+  module.def("all_reduce_fused", &fused<all_reduce_fused>);
+  module.def("fuse_locally", &fused<fuse_locally>);
   bind<py::handle>(module, "all_gather", [](auto& input, auto& options, py::handle dim) {
     return all_gather(input, to_integer("all_gather", "dim", dim), options);
   });

@@ -73,5 +73,6 @@ PYBIND11_MODULE(_core, module) {
   bind_mesh(module);
   bind_collectives(module);
   bind_shortcuts(module);
+  bind_reducer(module);
   bind_programs(module);
 }

@@ -41,6 +41,9 @@ class TorchHost final : public Host {
   /// The shards of `result`, which the call has allocated or was given through output().
   py::object finish(const Tensor& result);
 
+  /// The shards of the one tensor that the call has allocated.
+  py::object only_result() const { return results_.front().second; }
+
   Tensor allocate(std::shared_ptr<MeshDevice> mesh, DType dtype, ShardShapes shapes) override;
   Stream stream(int gpu) override { return torch::current_stream(gpu); }
   void run_blocking(const std::function<void()>& work) override;

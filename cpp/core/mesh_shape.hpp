@@ -24,6 +24,9 @@ struct Groups {
   int rank_stride = 1;
   AxisSet axes = 0;  ///< The axes whose coordinate varies within a group.
 
+  /// Each of `devices` on its own.
+  static constexpr Groups of_one(int devices) { return {.count = devices, .group_stride = 1}; }
+
   constexpr int device(int group, int rank) const {
     return group * group_stride + rank * rank_stride;
   }

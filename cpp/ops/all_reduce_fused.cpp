@@ -164,13 +164,11 @@ struct Outputs {
   std::optional<Tensor> scales;
 };
 
-}  // namespace
-
-std::vector<Tensor> all_reduce_fused(const Tensor& input, AllReduceFusionOp fusion_op,
-                                     const FusedOptions& options) {
+std::vector<Tensor> fuse(const Tensor& input, AllReduceFusionOp fusion_op,
+                         const FusedOptions& options, bool is_local) {
   const Pattern& pattern = kPatterns.at(static_cast<int>(fusion_op));
   const CallOptions call_options{.cluster_axis = options.cluster_axis, .host = options.host};
-  const Call call(kOp, input, call_options);
+  const Call call(kOp, input, call_options, is_local);
   check_input(input, pattern);
   Call::Plan plan = plan_all_reduce(call, ReduceType::Sum, Topology::Direct, options.strategy);
   if (!pattern.normalizes && !options.bias) return {call.run(std::move(plan))};
@@ -217,6 +215,18 @@ std::vector<Tensor> all_reduce_fused(const Tensor& input, AllReduceFusionOp fusi
   std::vector<Tensor> results = outputs.in_order();
   for (const Tensor& result : results) result.set_replicated(outputs.z.replicated());
   return results;
+}
+
+}  // namespace
+
+std::vector<Tensor> all_reduce_fused(const Tensor& input, AllReduceFusionOp fusion_op,
+                                     const FusedOptions& options) {
+  return fuse(input, fusion_op, options, false);
+}
+
+std::vector<Tensor> fuse_locally(const Tensor& input, AllReduceFusionOp fusion_op,
+                                 const FusedOptions& options) {
+  return fuse(input, fusion_op, options, true);
 }
 
 }  // namespace ttnn_ccl

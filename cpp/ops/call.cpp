@@ -38,13 +38,28 @@ DimView::DimView(const Shape& shape, int dim)
       length(shape[dim]),
       inner(volume(std::span(shape).subspan(dim + 1))) {}
 
-Call::Call(std::string_view op, const Tensor& input, const CallOptions& options)
+Host& or_default(Host* host) {
+  static Host default_host;
+  return host != nullptr ? *host : default_host;
+}
+
+int checked_dim(std::string_view op, std::int64_t dim, const Shape& shape) {
+  const auto rank = std::ssize(shape);
+  if (dim < -rank || dim >= rank) {
+    fail(op, ": dim ", dim, " is out of range for shape ", to_string(shape), "; ",
+         rank == 0 ? "a scalar has no dims" : concat("use ", -rank, " to ", rank - 1));
+  }
+  return static_cast<int>(dim < 0 ? dim + rank : dim);
+}
+
+Call::Call(std::string_view op, const Tensor& input, const CallOptions& options, bool is_local)
     : op_(op),
       input_(input),
       options_(options),
       executor_(input.mesh()->executor(op)),
       pinned_input_(input.pin(op)),
-      groups_(input.mesh()->shape().groups(op, options.cluster_axis)) {
+      groups_(is_local ? Groups::of_one(input.mesh()->size())
+                       : input.mesh()->shape().groups(op, options.cluster_axis)) {
   if (options.num_links < 1 || options.num_links > kMaxLinks) {
     fail(op, ": num_links ", options.num_links, " is out of range; use 1 to ", kMaxLinks);
   }
@@ -52,17 +67,12 @@ Call::Call(std::string_view op, const Tensor& input, const CallOptions& options)
 
 int Call::check_dim(std::int64_t dim) const {
   const Shape& first = input_.shape();
-  const auto rank = std::ssize(first);
   for (const Shape& shape : input_.shapes().distinct()) {
     if (shape.size() == first.size()) continue;
     fail(op_, ": shards have shapes ", to_string(first), " and ", to_string(shape),
          "; all must have the same number of dims");
   }
-  if (dim < -rank || dim >= rank) {
-    fail(op_, ": dim ", dim, " is out of range for shape ", to_string(first), "; ",
-         rank == 0 ? "a scalar has no dims" : concat("use ", -rank, " to ", rank - 1));
-  }
-  return static_cast<int>(dim < 0 ? dim + rank : dim);
+  return checked_dim(op_, dim, first);
 }
 
 void Call::check_shapes_agree(std::optional<int> except) const {
@@ -114,11 +124,6 @@ Call::Plan plan_local_copy(ShardShapes output_shapes, std::vector<Chunk> chunks)
           .is_local = true};
 }
 
-Host& Call::host() const {
-  static Host default_host;
-  return options_.host != nullptr ? *options_.host : default_host;
-}
-
 Tensor Call::allocate(DType dtype, ShardShapes shapes) const {
   return host().allocate(input_.mesh(), dtype, std::move(shapes));
 }
@@ -137,7 +142,7 @@ Tensor Call::run(Plan plan) const {
 
 void Call::launch(Plan plan, const Tensor& output) const {
   const auto& mesh = input_.mesh();
-  const Groups groups = plan.is_local ? Groups{.count = mesh->size(), .group_stride = 1} : groups_;
+  const Groups groups = plan.is_local ? Groups::of_one(mesh->size()) : groups_;
   const auto pinned_output = output.pin(op_);
 
   Launch launch{.program = mesh->program_cache().get({plan.collective, plan.algorithm, groups.size,

@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "ops/collectives.hpp"
+#include "ops/all_reduce_fused.hpp"
 
 namespace ttnn_ccl {
 
@@ -26,10 +26,16 @@ struct DimView {
 
 inline Chunk whole_shard(const Shape& shape) { return Chunk::whole(volume(shape)); }
 
+Host& or_default(Host* host);
+
+/// `dim` of `shape` as an index from 0.
+int checked_dim(std::string_view op, std::int64_t dim, const Shape& shape);
+
 /// What every op does around its own geometry: check, allocate, get the program, launch.
 class Call {
  public:
-  Call(std::string_view op, const Tensor& input, const CallOptions& options);
+  /// With `is_local`, each device is a group of its own.
+  Call(std::string_view op, const Tensor& input, const CallOptions& options, bool is_local = false);
 
   const Tensor& input() const { return input_; }
   const Groups& groups() const { return groups_; }
@@ -80,7 +86,7 @@ class Call {
   void launch(Plan plan, const Tensor& output) const;
 
  private:
-  Host& host() const;
+  Host& host() const { return or_default(options_.host); }
   void check_output(const Tensor& output, const ShardShapes& shapes, bool may_be_input) const;
 
   std::string_view op_;
@@ -97,5 +103,9 @@ Call::Plan plan_local_copy(ShardShapes output_shapes, std::vector<Chunk> chunks)
 /// Checks the input, too.
 Call::Plan plan_all_reduce(const Call& call, ReduceType op, Topology topology,
                            AllReduceStrategy strategy);
+
+/// all_reduce_fused with each device as a group of its own, for an input that is the sum already.
+std::vector<Tensor> fuse_locally(const Tensor& input, AllReduceFusionOp fusion_op,
+                                 const FusedOptions& options);
 
 }  // namespace ttnn_ccl

@@ -4,9 +4,11 @@
 
 #include "algorithms/algorithms.hpp"
 #include "core/error.hpp"
+#include "kernels/common/atomics.hpp"
 #include "runtime/cpu/executors.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/shm/communicator.hpp"
+#include "runtime/update.hpp"
 
 namespace ttnn_ccl {
 
@@ -70,6 +72,26 @@ std::shared_ptr<Executor> MeshDevice::executor(std::string_view op) const {
   const std::scoped_lock lock(mutex_);
   if (!executor_) fail(op, ": the ", shape_, " mesh is closed; open a new one");
   return executor_;
+}
+
+void MeshDevice::synchronize() const {
+  using enum kernels::MemoryOrder;
+  executor("synchronize_device")->synchronize();
+  const std::scoped_lock lock(mutex_);
+  if (!bad_index_ || kernels::atomic_load<Acquire>(bad_index_->is_set) == 0) return;
+  kernels::atomic_store<Relaxed>(bad_index_->is_set, 0);
+  fail_bad_index(kernels::atomic_load<Relaxed>(bad_index_->index),
+                 kernels::atomic_load<Relaxed>(bad_index_->rows),
+                 ". An earlier update on the GPU has left such rows out");
+}
+
+BadIndex* MeshDevice::bad_index() {
+  const std::scoped_lock lock(mutex_);
+  if (!bad_index_) {
+    bad_index_ =
+        std::static_pointer_cast<BadIndex>(cuda::allocate_mapped(gpus_.front(), sizeof(BadIndex)));
+  }
+  return bad_index_.get();
 }
 
 }  // namespace ttnn_ccl

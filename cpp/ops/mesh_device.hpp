@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "core/mesh_shape.hpp"
+#include "core/update.hpp"
 #include "program/cache.hpp"
 #include "runtime/executor.hpp"
 
@@ -54,7 +55,11 @@ class MeshDevice {
   /// Throws, in the name of `op`, if the mesh is closed.
   std::shared_ptr<Executor> executor(std::string_view op) const;
 
-  void synchronize() const { executor("synchronize_device")->synchronize(); }
+  /// Waits for the devices, and throws what their kernels could not.
+  void synchronize() const;
+
+  /// Where the updates of reducers on a GPU report to synchronize().
+  BadIndex* bad_index();
 
  private:
   MeshDevice(MeshShape shape, MeshOptions options);
@@ -67,6 +72,7 @@ class MeshDevice {
   std::optional<int> own_device_;
   mutable std::mutex mutex_;
   std::shared_ptr<Executor> executor_;
+  std::shared_ptr<BadIndex> bad_index_;
 };
 
 }  // namespace ttnn_ccl

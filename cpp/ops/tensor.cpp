@@ -151,7 +151,7 @@ void Tensor::copy(std::string_view op, int device, std::size_t size, const auto&
   if (size == 0) return;
   const auto [to, from] = endpoints(data(device));
   if (const auto gpu = mesh()->gpu_of(device)) {
-    executor->synchronize();
+    mesh()->synchronize();
     cuda::copy(*gpu, to, from, bytes(device));
   } else {
     std::memcpy(to, from, size);

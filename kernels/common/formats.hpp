@@ -95,4 +95,22 @@ using Float4E2M1 = MiniFloat<std::uint8_t, 2, 1, 7, 7>;
 template <class Format>
 inline constexpr bool kIsNarrow = sizeof(typename Format::Stored) < sizeof(typename Format::Wide);
 
+template <class Format>
+TTNN_INLINE typename Format::Wide to_wide(typename Format::Stored stored) {
+  if constexpr (kIsNarrow<Format>) {
+    return Format::decode(std::uint32_t{stored});
+  } else {
+    return stored;
+  }
+}
+
+template <class Format>
+TTNN_INLINE typename Format::Stored to_stored(typename Format::Wide value) {
+  if constexpr (kIsNarrow<Format>) {
+    return static_cast<typename Format::Stored>(Format::encode(value));
+  } else {
+    return value;
+  }
+}
+
 }  // namespace ttnn_ccl::kernels

@@ -8,11 +8,13 @@
 // never pick the AVX copy of a function for a caller that was built without AVX.
 #ifdef __CUDACC__
 #define TTNN_INLINE static __host__ __device__ __forceinline__
+#define TTNN_MEMBER __host__ __device__ __forceinline__
 #define TTNN_LAMBDA
 // For a template that host code gives host functions, and device code device ones.
 #define TTNN_EITHER_SIDE _Pragma("nv_exec_check_disable")
 #else
 #define TTNN_INLINE static inline __attribute__((always_inline))
+#define TTNN_MEMBER __attribute__((always_inline))
 #define TTNN_LAMBDA __attribute__((always_inline))
 #define TTNN_EITHER_SIDE
 #endif

@@ -1,12 +1,13 @@
 // The build compiles this file once for each instruction set. All but the one table must have
 // internal linkage; a test checks that.
+#include "kernels/cpu/accumulate.hpp"
 #include "kernels/cpu/collectives.hpp"
 #include "kernels/cpu/epilogue.hpp"
 
 namespace ttnn_ccl::kernels::cpu {
 
 static constexpr KernelSet named(const char* name) noexcept {
-  return {name, copy, reduce_lines, finish_row};
+  return {name, copy, reduce_lines, finish_row, accumulate_for};
 }
 
 #ifdef TTNN_CCL_ISA_AVX512

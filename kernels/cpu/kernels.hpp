@@ -6,6 +6,7 @@
 
 #include "core/chunk.hpp"
 #include "core/epilogue.hpp"
+#include "core/update.hpp"
 #include "kernels/common/operators.hpp"
 
 namespace ttnn_ccl::kernels::cpu {
@@ -39,6 +40,16 @@ struct Recipe {
   bool partial_result = false;   ///< The destinations have the accumulator's type.
 };
 
+/// `count` elements of an accumulator, and as many of each source.
+struct Run {
+  std::byte* total;
+  const std::byte* const* sources;
+  int source_count;
+  std::int64_t count;
+  const Number* start;  ///< If not null, it takes the place of what the accumulator holds.
+};
+using Accumulate = void (*)(const Run&);
+
 struct KernelSet {
   const char* name;
   /// Copies the one source to every destination.
@@ -47,6 +58,7 @@ struct KernelSet {
   void (*reduce_lines)(const Block&, const Recipe&);
   /// `sum` is the tensor that holds the row's sum, which may be the device's `z`.
   void (*finish_row)(DType, const Fusion&, const Epilogue&, std::int64_t row, const std::byte* sum);
+  Accumulate (*accumulate_for)(const UpdateRule&);
 };
 
 extern const KernelSet kBaselineKernels;

@@ -32,9 +32,11 @@ __device__ __forceinline__ bool sum_range(const Lane& lane, Rounds& rounds, std:
 __device__ bool arrives_last(std::uint32_t& arrivals, int lanes) {
   bool last = false;
   if (threadIdx.x == 0) {
-    const ::cuda::atomic_ref<std::uint32_t, ::cuda::thread_scope_device> count(arrivals);
-    last = count.fetch_add(1, ::cuda::memory_order_acq_rel) + 1 == lanes;
-    if (last) count.store(0, ::cuda::memory_order_relaxed);
+    const std::uint32_t before =
+        atomic_combine<ReduceType::Sum, Plain<std::uint32_t>, MemoryOrder::AcquireRelease,
+                       Scope::Gpu>(arrivals, 1);
+    last = before + 1 == lanes;
+    if (last) atomic_store<MemoryOrder::Relaxed, Scope::Gpu>(arrivals, 0);
   }
   return __syncthreads_or(last);
 }

@@ -71,15 +71,11 @@ __device__ __forceinline__ bool run_round(const Lane& lane, const Piece& piece,
     const std::uint64_t count = round << 16 | peer.index;
     if (step.kind == Step::Kind::Signal) {
       __syncthreads();  // So that one thread's release covers the whole block's writes.
-      if (!has_peer) continue;
-      with_atomic(lane, lane.memory(peer.rank).semaphores[lane.rank],
-                  [&](auto semaphore) { semaphore.store(count, ::cuda::memory_order_release); });
+      if (has_peer) raise(lane, lane.memory(peer.rank).semaphores[lane.rank], count);
       continue;
     }
     const auto raised = [&] {
-      return with_atomic(lane, lane.memory(lane.rank).semaphores[peer.rank], [&](auto semaphore) {
-        return semaphore.load(::cuda::memory_order_acquire) >= count;
-      });
+      return count_of(lane, lane.memory(lane.rank).semaphores[peer.rank]) >= count;
     };
     if (!__syncthreads_and(!has_peer || spin_until(lane, peer.rank, raised))) return false;
     stall_if_delayed(lane);

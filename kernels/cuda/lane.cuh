@@ -1,8 +1,7 @@
 // One block's place in a concurrent call, and its bounded waits.
 #pragma once
 
-#include <cuda/atomic>
-
+#include "kernels/common/atomics.hpp"
 #include "kernels/cuda/concurrent.hpp"
 
 namespace ttnn_ccl::kernels::cuda {
@@ -67,12 +66,15 @@ __device__ __forceinline__ bool spin_until(const Lane& lane, const int& peer, co
   return true;
 }
 
-/// Calls `use` with an atomic view of `word`, no wider in scope than the peers are far.
-template <class Use>
-__device__ __forceinline__ auto with_atomic(const Lane& lane, std::uint64_t& word, const Use& use) {
-  return lane.schedule.several_launches
-             ? use(::cuda::atomic_ref<std::uint64_t, ::cuda::thread_scope_system>(word))
-             : use(::cuda::atomic_ref<std::uint64_t, ::cuda::thread_scope_device>(word));
+// A semaphore is no wider in scope than the peers are far.
+__device__ inline void raise(const Lane& lane, std::uint64_t& semaphore, std::uint64_t count) {
+  lane.schedule.several_launches ? atomic_store<MemoryOrder::Release>(semaphore, count)
+                                 : atomic_store<MemoryOrder::Release, Scope::Gpu>(semaphore, count);
+}
+
+__device__ inline std::uint64_t count_of(const Lane& lane, std::uint64_t& semaphore) {
+  return lane.schedule.several_launches ? atomic_load<MemoryOrder::Acquire>(semaphore)
+                                        : atomic_load<MemoryOrder::Acquire, Scope::Gpu>(semaphore);
 }
 
 }  // namespace ttnn_ccl::kernels::cuda

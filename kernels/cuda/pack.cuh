@@ -74,10 +74,8 @@ __device__ __forceinline__ WidePack<Format> widen(Raw raw) {
       wide.at[i] = __half2float(__ushort_as_half(stored.at[i]));
     } else if constexpr (std::is_same_v<Format, BFloat16>) {
       wide.at[i] = __uint_as_float(i % 2 == 0 ? words[i / 2] << 16 : words[i / 2] & 0xFFFF0000);
-    } else if constexpr (kIsNarrow<Format>) {
-      wide.at[i] = Format::decode(std::uint32_t{stored.at[i]});
     } else {
-      wide.at[i] = stored.at[i];
+      wide.at[i] = to_wide<Format>(stored.at[i]);
     }
   }
   return wide;

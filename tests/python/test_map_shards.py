@@ -68,7 +68,18 @@ def test_batched_calls_once_for_equal_shards(mesh):
     assert shapes == [(8, 2)]
 
 
-def test_nothing_that_fn_saw_or_made_counts_as_replicated(mesh):
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+@pytest.mark.parametrize("dtype", [ttnn.float32, ttnn.bfloat8_b])
+@pytest.mark.parametrize("batched", [False, True])
+def test_what_fn_only_reads_stays_replicated(mesh, mode, dtype, batched):
+    with mode():
+        read, written = (ttnn.ones((32, 32), dtype, device=mesh) for _ in range(2))
+        ttnn.map_shards(lambda a, b: b[..., 3].add_(a[..., 0]), read, written, batched=batched)
+    assert (read._replicated_axes(), written._replicated_axes()) == (3, 0)
+    assert ttnn.to_torch(ttnn.get_device_tensors(written)[7])[0, 2:5].tolist() == [1, 2, 1]
+
+
+def test_nothing_that_fn_wrote_or_made_counts_as_replicated(mesh):
     x = ttnn.from_torch(torch.zeros(4), device=mesh)
     noise = ttnn.map_shards(torch.Tensor.normal_, x)
     assert x._replicated_axes() == noise._replicated_axes() == 0

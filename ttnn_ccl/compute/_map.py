@@ -42,13 +42,24 @@ def map_shards(fn: Callable[..., _Returned], *tensors: Tensor, batched: bool = F
     if not callable(fn) or not tensors:
         raise ArgumentTypeError(f"{_OP}: give a function, and then one or more tensors")
     mesh, inputs = unpack(_OP, tensors)
-    # `fn` may write in ways that torch does not see, or be random, so no replica can be trusted.
-    for tensor in tensors:
-        tensor._mark_written(0)
+    blocks = [block_float(tensor._dtype) for tensor in tensors]
+    # `fn` may differ from device to device, so what it writes or returns is not known to be
+    # replicated. What it only reads must stay so, or a reducer would count it on every device.
+    lent, watched = list(inputs), []
+    for at, tensor in enumerate(tensors):
+        if tensor._replicated and not captures:
+            lent[at] = _watchable(inputs[at], blocks[at] is not None)
+            watched.append((tensor, lent[at], _writes_to(lent[at])))
+        else:
+            tensor._mark_written(0)
 
     apply = recorded(mesh, _apply, tensors) if captures else _apply
-    blocks = [block_float(tensor._dtype) for tensor in tensors]
-    kind, outputs = apply(fn, mesh, inputs, blocks, batched)
+    try:
+        kind, outputs = apply(fn, mesh, lent, inputs, blocks, batched)
+    finally:
+        for tensor, shards, writes in watched:
+            if _writes_to(shards) != writes:
+                tensor._mark_written(0)
 
     first = tensors[0]
     results = tuple(
@@ -59,19 +70,37 @@ def map_shards(fn: Callable[..., _Returned], *tensors: Tensor, batched: bool = F
     return results[0] if kind == _ONE else results
 
 
+def _watchable(shards: Shards, is_rounded_again: bool) -> Shards:
+    """The same memory, in tensors for which torch counts the function's writes and no others."""
+    if isinstance(shards, tuple):
+        return tuple(_watchable(shard[None], is_rounded_again)[0] for shard in shards)
+    if not (is_rounded_again or shards.is_inference()):
+        return shards
+    with torch.inference_mode(False):
+        alias = torch.empty(0, dtype=shards.dtype, device=shards.device)
+        return alias.set_(
+            shards.untyped_storage(), shards.storage_offset(), shards.shape, shards.stride()
+        )
+
+
+def _writes_to(shards: Shards) -> int:
+    return sum(map(_writes_to, shards)) if isinstance(shards, tuple) else shards._version
+
+
 def _apply(
     fn: Callable[..., _Returned],
     mesh: MeshDevice,
+    lent: list[Shards],
     inputs: list[Shards],
     blocks: list[DataType | None],
     batched: bool,
 ) -> tuple[str, list[Shards]]:
     """The kind of thing that `fn` returns, and the shards of each tensor in it."""
     with torch.no_grad():
-        if batched and not any(isinstance(each, tuple) for each in inputs):
-            returned, outputs = _call_once(fn, mesh, inputs)
+        if batched and not any(isinstance(each, tuple) for each in lent):
+            returned, outputs = _call_once(fn, mesh, lent)
         else:
-            returned, outputs = _call_on_each(fn, mesh, inputs, batched)
+            returned, outputs = _call_on_each(fn, mesh, lent, batched)
     for shards, block in zip(inputs, blocks, strict=True):
         if block is not None:
             quantize(shards, block, shards)

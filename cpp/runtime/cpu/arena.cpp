@@ -9,12 +9,16 @@
 #include <optional>
 
 #include "core/shape.hpp"
+#include "kernels/common/atomics.hpp"
 #include "kernels/cpu/kernels.hpp"
 
 namespace ttnn_ccl::cpu {
 namespace {
 
+using kernels::atomic_load;
+using kernels::atomic_store;
 using kernels::cpu::kLineBytes;
+using enum kernels::MemoryOrder;
 
 constexpr std::uint32_t kAwake = 0;  // Otherwise a doorbell holds the awaited rank plus one.
 
@@ -81,7 +85,7 @@ std::uint64_t& Arena::semaphore(int lane, int from, int to) const {
 // Each side writes its own word and then reads the other's, in one total order. So either the
 // waiter sees the signal, or the signaller sees the sleeper.
 void Arena::signal(int lane, int from, int to, std::uint64_t value) const {
-  std::atomic_ref(semaphore(lane, from, to)).store(value);
+  atomic_store<Sequential>(semaphore(lane, from, to), value);
   const std::atomic_ref bell(doorbell(to));
   std::uint32_t awaited = from + 1;
   if (bell.load() == awaited && bell.compare_exchange_strong(awaited, kAwake)) {
@@ -91,23 +95,22 @@ void Arena::signal(int lane, int from, int to, std::uint64_t value) const {
 
 bool Arena::wait(int lane, int from, int to, std::uint64_t value,
                  std::chrono::milliseconds patience) const {
-  const std::atomic_ref count(semaphore(lane, from, to));
-  const auto has_come = [&] { return count.load(std::memory_order_acquire) >= value; };
+  std::uint64_t& count = semaphore(lane, from, to);
+  const auto has_come = [&] { return atomic_load<Sequential>(count) >= value; };
   if (has_come() || (spins_ && spin_until(has_come))) return true;
-  const std::atomic_ref bell(doorbell(to));
-  bell.store(from + 1);
-  if (count.load() < value) {
+  atomic_store<Sequential>(doorbell(to), from + 1);
+  if (!has_come()) {
     const timespec limit{patience.count() / 1000, patience.count() % 1000 * 1'000'000};
     syscall(SYS_futex, &doorbell(to), FUTEX_WAIT, from + 1, &limit, nullptr, 0);
   }
-  if (count.load() < value) return false;
-  bell.store(kAwake, std::memory_order_relaxed);
+  if (!has_come()) return false;
+  atomic_store<Relaxed>(doorbell(to), kAwake);
   return true;
 }
 
 int Arena::find_straggler(int rank) const {
   for (int hops = 0; hops < layout_.ranks; ++hops) {
-    const std::uint32_t awaited = std::atomic_ref(doorbell(rank)).load();
+    const std::uint32_t awaited = atomic_load<Sequential>(doorbell(rank));
     if (awaited == kAwake) break;
     rank = static_cast<int>(awaited) - 1;
   }

@@ -1,5 +1,6 @@
 #include "core/error.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/update.hpp"
 
 namespace ttnn_ccl::cuda {
 
@@ -12,6 +13,12 @@ std::string why_unusable() {
 std::vector<Gpu> gpus() { return {}; }
 
 std::shared_ptr<std::byte> allocate(int /*gpu*/, std::int64_t /*bytes*/) { fail(why_unusable()); }
+
+std::shared_ptr<void> allocate_mapped(int /*gpu*/, std::size_t /*bytes*/) { fail(why_unusable()); }
+
+void run(const Update& /*update*/, int /*gpu*/, Stream /*stream*/, BadIndex* /*bad_index*/) {
+  fail(why_unusable());
+}
 
 void copy(int /*gpu*/, void* /*to*/, const void* /*from*/, std::int64_t /*bytes*/) {
   fail(why_unusable());

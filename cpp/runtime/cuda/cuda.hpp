@@ -32,6 +32,9 @@ std::vector<Gpu> gpus();
 
 std::shared_ptr<std::byte> allocate(int gpu, std::int64_t bytes);
 
+/// Zeros in the host's memory, which every GPU can reach at the same address.
+std::shared_ptr<void> allocate_mapped(int gpu, std::size_t bytes);
+
 /// Copies to or from `gpu` after the work on its default stream, and waits for the copy.
 void copy(int gpu, void* to, const void* from, std::int64_t bytes);
 

@@ -1,3 +1,6 @@
+#include <cstring>
+#include <map>
+
 #include "core/error.hpp"
 #include "kernels/cuda/launch.hpp"
 #include "runtime/cuda/api.hpp"
@@ -68,11 +71,13 @@ Gpu require_usable(int gpu) {
 }
 
 bool runs_hopper_code(int gpu) {
+  thread_local std::map<int, bool> known;
+  if (const auto found = known.find(gpu); found != known.end()) return found->second;
   const DeviceGuard guard(gpu);
   const OutsideCapture outside;
   bool hopper = false;
   check(kernels::cuda::runs_hopper_code(hopper), "loading the kernels");
-  return hopper;
+  return known[gpu] = hopper;
 }
 
 void synchronize(int gpu) {
@@ -113,6 +118,20 @@ std::shared_ptr<std::byte> allocate(int gpu, std::int64_t bytes) {
             const OutsideCapture while_freeing;
             const std::scoped_lock freeing(launch_mutex());
             cudaFree(freed);
+          }};
+}
+
+std::shared_ptr<void> allocate_mapped(int gpu, std::size_t bytes) {
+  const DeviceGuard guard(gpu);
+  const OutsideCapture outside;
+  const std::scoped_lock lock(launch_mutex());
+  void* data = nullptr;
+  check(cudaHostAlloc(&data, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
+        "allocating pinned memory");
+  return {std::memset(data, 0, bytes), [](void* freed) {
+            const OutsideCapture while_freeing;
+            const std::scoped_lock freeing(launch_mutex());
+            cudaFreeHost(freed);
           }};
 }
 

@@ -1,13 +1,8 @@
 #include "runtime/cuda/geometry.hpp"
 
 namespace ttnn_ccl::cuda {
-namespace {
 
 using kernels::cuda::kPackBytes;
-
-std::int64_t bits_of(const void* address) { return reinterpret_cast<std::intptr_t>(address); }
-
-}  // namespace
 
 Chunk in_bytes(const Chunk& chunk, DType dtype) {
   const std::int64_t size = element_size(dtype);

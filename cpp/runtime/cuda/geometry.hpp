@@ -11,6 +11,10 @@ namespace ttnn_ccl::cuda {
 
 Chunk in_bytes(const Chunk& chunk, DType dtype);
 
+inline std::int64_t bits_of(const void* address) {
+  return reinterpret_cast<std::intptr_t>(address);
+}
+
 /// The bits of all shards' addresses, or-ed together.
 std::int64_t address_bits(const Launch& launch);
 
@@ -20,15 +24,20 @@ int access_bytes(const Chunk& bytes, std::int64_t address_bits);
 /// Whether every row of every tensor of a fused launch starts on a pack and has whole octets.
 bool has_aligned_rows(const Launch& launch);
 
-/// Calls `use` with the smallest capacity of a kernel's argument that fits the launch, or the
-/// largest.
+/// Calls `use` with the smallest capacity of a kernel's argument that has room for `entries`, or
+/// the largest.
 template <class Use>
-void with_capacity(const Launch& launch, const Use& use) {
-  if (std::max(launch.inputs.size(), launch.chunks.size()) <= kernels::cuda::kSmallMesh) {
+void with_capacity(std::size_t entries, const Use& use) {
+  if (entries <= kernels::cuda::kSmallMesh) {
     use(std::integral_constant<int, kernels::cuda::kSmallMesh>{});
   } else {
     use(std::integral_constant<int, kernels::cuda::kLargeMesh>{});
   }
+}
+
+template <class Use>
+void with_capacity(const Launch& launch, const Use& use) {
+  with_capacity(std::max(launch.inputs.size(), launch.chunks.size()), use);
 }
 
 }  // namespace ttnn_ccl::cuda

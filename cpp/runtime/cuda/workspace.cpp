@@ -97,14 +97,8 @@ Workspace::Workspace(std::vector<int> gpus, Peers* peers) : gpus_(std::move(gpus
     max_lanes_ = std::min(max_lanes_, blocks / std::max(sharers, 1));
   }
 
-  const DeviceGuard guard(gpus_.front());
-  void* status = nullptr;
-  check(cudaHostAlloc(&status, sizeof *status_, cudaHostAllocPortable | cudaHostAllocMapped),
-        "setting up a workspace");
-  status_.reset(new (status) kernels::cuda::Status{}, [](void* freed) {
-    const OutsideCapture while_freeing;
-    cudaFreeHost(freed);
-  });
+  status_ = std::static_pointer_cast<kernels::cuda::Status>(
+      allocate_mapped(gpus_.front(), sizeof *status_));
 }
 
 std::byte* Workspace::keep(int gpu, std::int64_t bytes, const void* contents) {

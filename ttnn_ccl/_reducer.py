@@ -1,0 +1,264 @@
+"""Reducers: each device accumulates on its own, and many updates cost one collective.
+
+The extension checks, infers the layout and accumulates. The collectives that it asks for are run
+from here, since only the package's own ops reach the devices on other hosts.
+"""
+
+import numbers
+import threading
+from collections.abc import Sequence
+from typing import Any, TypeAlias, overload
+
+import torch
+
+from ttnn_ccl import _collectives, _core, _fused, _movement
+from ttnn_ccl._creation import checked_sizes
+from ttnn_ccl._dtypes import DType, block_float, to_torch_dtype
+from ttnn_ccl._enums import AllReduceFusionOp, ReduceType
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._mappers import split_evenly
+from ttnn_ccl._mesh import MeshDevice, check_mesh
+from ttnn_ccl._operands import form_of
+from ttnn_ccl._replay.trace import captures, refuse_in_capture
+from ttnn_ccl._storage import store
+from ttnn_ccl._tensor import Shards, Tensor, make_tensor
+from ttnn_ccl.compute._movement import typecast
+
+_Operand: TypeAlias = tuple[Shards, int]  # With the mesh axes along which it is replicated.
+
+_OPERATORS = {"sum": ReduceType.Sum, "max": ReduceType.Max, "min": ReduceType.Min}
+_FUSION_KEYWORDS = frozenset(
+    {"residual", "norm_weight", "eps", "bias", "scale", "scale_layout", "strategy"}
+)
+_LOCAL, _ALL_REDUCE, _REDUCE_SCATTER = range(3)  # As in Route::Kind.
+
+
+class Reducer:
+    """An accumulator on each device of a mesh. `alloc_reducer` makes one."""
+
+    _accumulator: _core.Accumulator | None  # None once finalised.
+    _mesh: MeshDevice
+    _mesh_shape: tuple[int, ...]
+    _op: ReduceType
+    _dtype: torch.dtype
+    _cluster_axis: int | None
+    _is_in_graph: bool
+    _lock: threading.Lock
+
+    def __init__(self) -> None:
+        raise ArgumentTypeError("Reducer: use alloc_reducer to make a reducer")
+
+    def update(
+        self, x: Tensor | Sequence[Any], index: Tensor | Sequence[Any] | torch.Tensor | None = None
+    ) -> None:
+        """Combines `x` in: once along the mesh axes where it is replicated, and else every shard.
+
+        Args:
+            x: A mesh tensor or a list, of the reducer's shape. A narrower dtype is widened.
+            index: Integers of any shape. `x` then has a row for each, which goes to the row that it
+                names. Rows may repeat. One plain torch tensor serves all devices.
+        """
+        with self._lock:
+            accumulator = self._live("update")
+            if isinstance(x, Tensor) and x._mesh not in (None, self._mesh):
+                raise ArgumentError("update: x is on another mesh than the reducer; move it there")
+            form = form_of("update", x, self._mesh, False)
+            values, rows = (form.data, form.replicated), _fused.operand_of(form, "index", index)
+            if rows is not None:
+                self._mesh._has_indexed_updates = True
+            if first := accumulator.update(values, rows, False):
+                accumulator.update(*self._collected(values, rows, *first), True)
+
+    def __repr__(self) -> str:
+        accumulator = self._accumulator
+        return f"Reducer({accumulator.describe() if accumulator else 'finalised'})"
+
+    def _live(self, op: str) -> _core.Accumulator:
+        if self._accumulator is None:
+            raise ArgumentError(f"{op}: the reducer has been finalised; allocate a new one")
+        self._mesh._check_open(op)
+        if self._mesh._shape is not self._mesh_shape:
+            raise ArgumentError(f"{op}: the reducer's mesh has been reshaped; allocate a new one")
+        # What has been inferred is kept on the host, which a replay does not reach.
+        if _is_capturing(op, self._mesh) != self._is_in_graph:
+            raise ArgumentError(
+                f"{op}: a CUDA graph must hold all of a reducer's calls, from alloc_reducer on, "
+                "or none of them"
+            )
+        return self._accumulator
+
+    def _collected(
+        self, values: _Operand, rows: _Operand | None, cluster_axis: int | None
+    ) -> tuple[_Operand, _Operand | None]:
+        """The update of a whole group on each of its devices, for owners in other processes."""
+        if rows is None:
+            wide = torch.float32 if self._dtype.is_floating_point else self._dtype
+            x = make_tensor(values[0], self._mesh, values[1])
+            x = x if values[0][0].dtype == wide else typecast(x, wide)
+            return _operand(_collectives.all_reduce(x, self._op, cluster_axis=cluster_axis)), None
+
+        def gathered(shards: Shards, replicated: int) -> _Operand:
+            flat = tuple(
+                shard.reshape(index.numel(), *shard.shape[index.ndim :])
+                for shard, index in zip(shards, rows[0], strict=True)
+            )
+            tensor = make_tensor(flat, self._mesh, replicated)
+            return _operand(_collectives.all_gather(tensor, 0, cluster_axis))
+
+        return gathered(*values), gathered(*rows)
+
+    def _own_slices(self, whole: Tensor, dim: int) -> Tensor:
+        mesh, axis = self._mesh, self._cluster_axis
+        if not mesh.is_distributed:
+            return _movement.mesh_partition(whole, dim, cluster_axis=axis)
+        # mesh_partition would have the processes compare their shapes.
+        rank, size, axes = mesh._local[0], mesh.get_num_devices(), mesh._all_axes
+        if axis is not None and len(mesh.shape) == 2:
+            rank, size, axes = divmod(rank, mesh.shape[1])[axis], mesh.shape[axis], 1 << axis
+        own = split_evenly(whole._shards("finalize_reducer")[0], size, dim)[rank]
+        return make_tensor(store("finalize_reducer", mesh, [own]), mesh, whole._replicated & ~axes)
+
+
+def _operand(tensor: Tensor) -> _Operand:
+    return tensor._live("reducer"), tensor._replicated_axes()
+
+
+def _is_capturing(op: str, mesh: MeshDevice) -> bool:
+    """Whether a CUDA graph of the caller's own is being captured."""
+    if captures:
+        refuse_in_capture(op, mesh, "hold a reducer, as a replay's inputs may not be replicated")
+    return mesh.backend == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def _number(init: object) -> float | None:
+    if isinstance(init, numbers.Integral) and -(2**63) <= int(init) < 2**63:
+        return int(init)
+    if isinstance(init, numbers.Real):
+        return _fused.as_float(init)
+    if init is None or isinstance(init, Tensor | torch.Tensor):
+        return None
+    raise ArgumentTypeError(f"alloc_reducer: init is {init!r}; use a number or a tensor")
+
+
+def alloc_reducer(
+    shape: Sequence[int],
+    dtype: DType,
+    op: ReduceType | str = ReduceType.Sum,
+    *,
+    mesh_device: MeshDevice,
+    replication: str = "all",
+    init: Tensor | torch.Tensor | float | None = None,
+    cluster_axis: int | None = None,
+) -> Reducer:
+    """A reducer whose accumulators start at the identity of `op`.
+
+    Args:
+        shape: Of the result, and of an update on each device.
+        dtype: The accumulator's: float32, float16, bfloat16, int32 or int64.
+        op: Sum, Max or Min, or "sum", "max" or "min".
+        replication: "all" gives each device a whole accumulator. "none" gives each group one, split
+            on dim 0, and updates go straight to the owner.
+        init: A number or a replicated tensor, which counts once.
+        cluster_axis: The mesh coordinate that varies within a group. Each has its own result.
+    """
+    name = "alloc_reducer"
+    mesh = check_mesh(name, mesh_device)
+    operator = _OPERATORS.get(op) if isinstance(op, str) else op
+    if not isinstance(operator, ReduceType):
+        raise ArgumentError(f"{name}: op is {op!r}; use Sum, Max or Min, or 'sum', 'max' or 'min'")
+    if replication not in ("all", "none"):
+        raise ArgumentError(f"{name}: replication is {replication!r}; use 'all' or 'none'")
+    if block := block_float(dtype):
+        raise ArgumentError(f"{name}: dtype is {block.value}; use float32, and finalise to that")
+
+    reducer = object.__new__(Reducer)
+    reducer._mesh, reducer._mesh_shape = mesh, mesh._shape
+    reducer._op, reducer._dtype = operator, to_torch_dtype(name, dtype)
+    reducer._cluster_axis = cluster_axis
+    reducer._is_in_graph = _is_capturing(name, mesh)
+    reducer._lock = threading.Lock()
+    reducer._accumulator = accumulator = _core.Accumulator(
+        mesh._storage, mesh._shape, mesh._local[0], checked_sizes(name, shape),
+        torch.empty(0, dtype=reducer._dtype, device="cpu"),
+        operator.value, replication == "none", _number(init), cluster_axis,
+    )  # fmt: skip
+    if isinstance(init, torch.Tensor):
+        copies = store(name, mesh, [init] * len(mesh._local))
+        init = make_tensor(copies, mesh, mesh._all_axes)
+    if isinstance(init, Tensor):
+        if init._mesh is not mesh:
+            raise ArgumentError(f"{name}: init is not on mesh_device; move it there")
+        accumulator.start_with((init._live(name), init._replicated_axes()))
+    return reducer
+
+
+@overload
+def finalize_reducer(
+    reducer: Reducer, dim: int | None = None, *, dtype: DType | None = None
+) -> Tensor: ...
+@overload
+def finalize_reducer(
+    reducer: Reducer, *, dtype: DType | None = None, fusion_op: AllReduceFusionOp, **fusion: Any
+) -> tuple[Tensor, ...]: ...
+def finalize_reducer(
+    reducer: Reducer,
+    dim: int | None = None,
+    *,
+    dtype: DType | None = None,
+    fusion_op: AllReduceFusionOp | None = None,
+    **fusion: Any,
+) -> Tensor | tuple[Tensor, ...]:
+    """The total, by one collective along the mesh axes where an update varied, or by none.
+
+    It consumes the reducer, unless it raises an ArgumentError.
+
+    Args:
+        dim: Gives member i of a group slice i of this dim, in place of the whole result. With
+            `replication="none"` the result is always the slices of dim 0.
+        dtype: What the total is converted to, before any fusion.
+        fusion_op: With `all_reduce_fused`'s keywords, returns what that would for the total.
+    """
+    op = "finalize_reducer"
+    if not isinstance(reducer, Reducer):
+        raise ArgumentTypeError(f"{op}: got a {type(reducer).__name__}; use one from alloc_reducer")
+    if unknown := fusion.keys() - _FUSION_KEYWORDS:
+        raise ArgumentTypeError(f"{op}() got an unexpected keyword argument {min(unknown)!r}")
+    if fusion and fusion_op is None:
+        raise ArgumentError(f"{op}: {min(fusion)} is for a fusion; give fusion_op too")
+    if dtype is not None and to_torch_dtype(op, dtype) == reducer._dtype and not block_float(dtype):
+        dtype = None
+    with reducer._lock:
+        result = _finalized(reducer, dim, dtype, fusion_op, fusion)
+        reducer._accumulator = None
+    return result
+
+
+def _finalized(
+    reducer: Reducer,
+    dim: int | None,
+    dtype: DType | None,
+    fusion_op: AllReduceFusionOp | None,
+    fusion: dict[str, Any],
+) -> Tensor | tuple[Tensor, ...]:
+    accumulator, mesh = reducer._live("finalize_reducer"), reducer._mesh
+    collective, axis, partitions = accumulator.route(dim, fusion_op is not None)
+    shards, replicated = accumulator.totals()
+    total = make_tensor(shards, mesh, replicated)
+
+    if collective == _REDUCE_SCATTER:
+        total = _collectives.reduce_scatter(total, dim, reducer._op, cluster_axis=axis)
+    elif collective == _ALL_REDUCE:
+        if fusion_op is not None and dtype is None:
+            return _fused.all_reduce_fused(total, fusion_op, cluster_axis=axis, **fusion)
+        output = None
+        if dim is None and dtype is None:  # Nothing follows that could fail.
+            output, reducer._accumulator = total, None
+        total = _collectives.all_reduce(total, reducer._op, cluster_axis=axis, output_tensor=output)
+    if partitions and dim is not None:
+        total = reducer._own_slices(total, dim)
+    if dtype is not None:
+        total = typecast(total, dtype)
+    if fusion_op is None:
+        return total
+    form = form_of("finalize_reducer", total, None, False)
+    return _fused.run_fused(_core.fuse_locally, mesh._storage, form, None, fusion_op, **fusion)
