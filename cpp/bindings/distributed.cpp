@@ -14,7 +14,10 @@ using Counts = std::optional<std::vector<std::int64_t>>;
 class Buffers {
  public:
   Buffers(std::string_view op, const FlatCollectives& group)
-      : op_(op), ranks_(group.communicator()->size()), rank_(group.communicator()->rank()) {}
+      : op_(op),
+        profiled_(op),
+        ranks_(group.communicator()->size()),
+        rank_(group.communicator()->rank()) {}
 
   Part output(py::handle tensor) {
     const dlpack::View view = view_of(tensor);
@@ -109,6 +112,7 @@ class Buffers {
   }
 
   std::string_view op_;
+  torch::Profiled profiled_;
   int ranks_;
   int rank_;
   py::handle first_;
@@ -175,6 +179,12 @@ void all_to_all_tensors(FlatCollectives& group, py::handle outputs, py::handle i
   buffers.run([&](const PartKind& kind) { group.all_to_all(kind, from, to); });
 }
 
+void barrier(FlatCollectives& group) {
+  const torch::Profiled profiled("barrier");
+  const py::gil_scoped_release released;
+  group.barrier();
+}
+
 std::shared_ptr<FlatCollectives> join(int descriptor, int rank, int size, std::int64_t timeout_ms,
                                       int cores, bool spins_on_one_gpu) {
   const auto check_signals = [] {
@@ -200,7 +210,7 @@ void bind_distributed(py::module_& module) {
       .def("all_gather", &all_gather_tensors)
       .def("reduce_scatter", &reduce_scatter_tensors)
       .def("all_to_all", &all_to_all_tensors)
-      .def("barrier", &FlatCollectives::barrier, without_gil)
+      .def("barrier", &barrier)
       .def(
           "synchronize", [](FlatCollectives& group) { group.communicator()->synchronize(); },
           without_gil)

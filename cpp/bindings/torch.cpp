@@ -60,6 +60,9 @@ struct Library {
   py::object empty_on_current_gpu =
       find(module, {"_C", "_dynamo", "guards", "_empty_strided_cuda"});
   py::object current_gpu = find(module, {"_C", "_cuda_getDevice"});
+  // The flag that torch's own compiled graphs look at before they name a call.
+  py::dict profiler = py::module_::import("torch.autograd.profiler").attr("__dict__");
+  py::object is_profiling = checked(PyUnicode_InternFromString("_is_profiler_enabled"));
   std::vector<py::object> known_dtypes{};  // As in kKnownTypes.
   const dlpack::Exchange* exchange =
       py::capsule(tensor_type.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack::Exchange>();
@@ -210,6 +213,21 @@ Stream current_stream(int gpu) {
     throw py::error_already_set();
   }
   return stream;
+}
+
+Profiled::Profiled(std::string_view op) {
+  const Library& torch = library();
+  if (PyDict_GetItem(torch.profiler.ptr(), torch.is_profiling.ptr()) != Py_True) return;
+  const py::object record = py::module_::import("ttnn_ccl._profiling").attr("profiled")(op);
+  record.attr("__enter__")();
+  exit_ = record.attr("__exit__");
+}
+
+Profiled::~Profiled() {
+  if (!exit_) return;
+  PyObject* const result =
+      PyObject_CallFunctionObjArgs(exit_.ptr(), Py_None, Py_None, Py_None, nullptr);
+  result != nullptr ? Py_DecRef(result) : PyErr_WriteUnraisable(exit_.ptr());
 }
 
 }  // namespace ttnn_ccl::bindings::torch

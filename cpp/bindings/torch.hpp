@@ -52,5 +52,17 @@ py::object allocate_on(int gpu, const ElementType& type, const Shape& shape, con
 
 Stream current_stream(int gpu);
 
+/// While it lives, torch.profiler sees a call named ttnn_ccl::`op`. Needs the GIL at both ends.
+class Profiled {
+ public:
+  explicit Profiled(std::string_view op);
+  ~Profiled();
+  Profiled(const Profiled&) = delete;
+  Profiled& operator=(const Profiled&) = delete;
+
+ private:
+  py::object exit_;
+};
+
 }  // namespace torch
 }  // namespace ttnn_ccl::bindings

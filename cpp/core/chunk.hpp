@@ -21,6 +21,8 @@ struct Window {
                                std::int64_t stride) {
     return rows == 1 || run == stride ? dense(offset, rows * run) : Window{offset, run, stride};
   }
+
+  bool operator==(const Window&) const = default;
 };
 
 /// What a program's chunk index means for one call. Of the two runs, one divides the other.

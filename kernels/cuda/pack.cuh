@@ -27,14 +27,17 @@ inline constexpr int kPackElements = sizeof(Raw) / sizeof(typename Format::Store
 template <class Format>
 using WidePack = Pack<typename Format::Wide, kPackElements<Format>>;
 
+/// `divisor` is below 2^32, or at most `value`. A 64-bit division takes several times the
+/// instructions of a 32-bit one.
+__device__ inline std::int64_t quotient(std::int64_t value, std::int64_t divisor) {
+  return value >> 32 == 0 ? static_cast<std::uint32_t>(value) / static_cast<std::uint32_t>(divisor)
+                          : value / divisor;
+}
+
 /// The offset of byte `at` of a chunk, given its window in bytes.
 __device__ inline std::int64_t locate(const Window& window, std::int64_t at) {
   if (at < window.run) return window.offset + at;
-  // A 64-bit division takes several times the instructions of a 32-bit one.
-  const std::int64_t row =
-      at >> 32 == 0 ? static_cast<std::uint32_t>(at) / static_cast<std::uint32_t>(window.run)
-                    : at / window.run;
-  return window.offset + row * (window.stride - window.run) + at;
+  return window.offset + quotient(at, window.run) * (window.stride - window.run) + at;
 }
 
 /// Loads `bytes`, a power of two up to 16, into the low end of a pack.

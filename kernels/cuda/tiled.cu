@@ -92,6 +92,7 @@ cudaError_t launch(const TiledCall<kCapacity>& call, Queue queue) {
   const std::int64_t tiles = ceil_div(longest, kTileBytes);
   if constexpr (kCapacity == kSmallMesh) {
     if (is_dense(call)) return launch_dense(call, tiles, queue);
+    if (is_interleaved(call)) return launch_interleaved(call, queue);
   }
 
   const std::int64_t layers = ceil_div(tiles, kMaxGridHeight);

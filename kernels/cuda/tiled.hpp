@@ -44,5 +44,7 @@ inline bool is_plain_sum(const Reduction& reduction, const Flow& flow) {
 // The faster kernels, to which launch() gives the calls that they can take.
 bool is_dense(const TiledCall<kSmallMesh>& call);
 cudaError_t launch_dense(const TiledCall<kSmallMesh>& call, std::int64_t tiles, Queue queue);
+bool is_interleaved(const TiledCall<kSmallMesh>& call);
+cudaError_t launch_interleaved(const TiledCall<kSmallMesh>& call, Queue queue);
 
 }  // namespace ttnn_ccl::kernels::cuda
