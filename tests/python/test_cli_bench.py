@@ -11,9 +11,16 @@ import torch
 import ttnn_ccl as ttnn
 from ttnn_ccl import AllReduceFusionOp as Fusion
 from ttnn_ccl.cli import bench, main
-from ttnn_ccl.cli.bench import contest, fused, hardware, reference, timing
-from ttnn_ccl.cli.bench.case import COLLECTIVES, FUSED, Case, FusedCase
-from ttnn_ccl.cli.bench.peers import BY_HAND, COMPILED_BY_HAND, COMPILED_STACKED, PEERS, STACKED
+from ttnn_ccl.cli.bench import contest, fused, hardware, reducer, reference, timing
+from ttnn_ccl.cli.bench.case import COLLECTIVES, FUSED, REDUCER, Case, FusedCase, ReducerCase
+from ttnn_ccl.cli.bench.peers import (
+    BY_HAND,
+    COMPILED_BY_HAND,
+    COMPILED_STACKED,
+    PEERS,
+    PER_UPDATE,
+    STACKED,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -153,10 +160,12 @@ def test_a_graph_is_timed_and_must_rewrite_its_outputs(monkeypatch, capsys, repl
             return replay, result
 
     monkeypatch.setattr(bench, "hardware_of", lambda mesh: contextlib.nullcontext(PretendGpu(mesh)))
-    options = f"--op all_gather,all_reduce,{FUSED} --sizes 1K --rows 2 --strategy oneshot,twoshot"
+    options = (
+        f"--op all_gather,all_reduce,reducer,{FUSED} --sizes 1K --rows 2 --strategy oneshot,twoshot"
+    )
     assert main(f"bench --backend cpu {options}".split()) == (0 if replays else 1)
     out = capsys.readouterr().out
-    assert out.count("replayed from a CUDA graph") == 3
+    assert out.count("replayed from a CUDA graph") == 4
     table = out.split("\n\n")[-2].splitlines()
     assert table[1].split()[:3] == ["rows", "strategy", "size"]
     rows = [line.split() for line in table[3:]]
@@ -257,3 +266,36 @@ def test_every_fused_peer_writes_every_output(backend, monkeypatch, fusion, peer
                 assert len({shard.data_ptr() for shard in shards}) == len(shards)
                 # A peer may round the norm otherwise, now and then.
                 assert reference.count_wrong(shards, calls.expected) < case.count / 2, name
+
+
+@pytest.mark.parametrize(
+    "options", ["", "--mesh 1", "--mesh 2x3 --dtype bfloat16", "--mesh 5 --dtype int32 --updates 1"]
+)
+def test_reducer_results_match_the_reference(run, options):
+    rows = run(f"--op reducer --sizes 5000 {options}")["rows"]
+    assert [(row["replication"], row["wrong"]) for row in rows] == [("all", 0), ("none", 0)]
+    assert all(list(row["timings"]["eager"]["peers"]) == [PER_UPDATE] for row in rows)
+
+
+def test_a_dropped_update_fails_the_run(run, monkeypatch):
+    monkeypatch.setattr(ttnn.Reducer, "update", lambda *_: None)
+    assert all(row["wrong"] for row in run("--op reducer --sizes 1K", code=1)["rows"])
+
+
+def test_a_split_reducer_holds_a_share_of_the_memory(run):
+    whole, split = run("--op reducer --mesh 4 --sizes 8M --updates 1 --peers none")["rows"]
+    if whole["held_bytes"] is None:
+        pytest.skip("this system does not report peak memory")
+    assert whole["held_bytes"] == pytest.approx(32 << 20, abs=3 << 20)
+    assert split["held_bytes"] == pytest.approx(8 << 20, abs=3 << 20)
+
+
+@pytest.mark.parametrize("count", [12, 3 << 10])  # Both leave padding between the CPU's shards.
+def test_the_reducers_peer_gives_every_device_the_total(backend, count):
+    case = ReducerCase(REDUCER, 3, torch.float32, (count,), updates=4, replication="none")
+    with ttnn.create_mesh_device((1, 3), backend=backend) as mesh, hardware.hardware_of(mesh) as on:
+        calls = reducer.set_up(case, on, [PER_UPDATE])
+        for name, call in calls.peers[PER_UPDATE].items():
+            reference.poison(contest.shards_of(call()))
+            total = torch.cat(calls.expected)
+            assert reference.count_wrong(contest.shards_of(call()), [total] * 3) == 0, name

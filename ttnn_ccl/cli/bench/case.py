@@ -13,6 +13,8 @@ from ttnn_ccl.cli._text import format_bytes, plural
 
 COLLECTIVES = ("all_gather", "reduce_scatter", "all_reduce")
 FUSED = "all_reduce_fused"
+REDUCER = "reducer"
+OPS = (*COLLECTIVES, FUSED, REDUCER)
 
 _OUTPUTS = {
     AllReduceFusionOp.NONE: ("sum",),
@@ -39,9 +41,9 @@ class Case:
     num_links: int | None = None
     as_list: bool = False
 
-    @staticmethod
+    @classmethod
     def of_size(
-        size: int, row_bytes: int | None, *, devices: int, dtype: torch.dtype, **fields: Any
+        cls, size: int, row_bytes: int | None, *, devices: int, dtype: torch.dtype, **fields: Any
     ) -> Case:
         """A vector, or rows with `row_bytes` for each device. Rounded up to equal shards."""
         part = math.ceil(size / (dtype.itemsize * devices))
@@ -49,7 +51,7 @@ class Case:
         if row_bytes is not None:
             width = min(part, math.ceil(row_bytes / dtype.itemsize))
             shape = (math.ceil(part / width), width * devices)
-        return Case(devices=devices, dtype=dtype, shape=shape, **fields)
+        return cls(devices=devices, dtype=dtype, shape=shape, **fields)
 
     @property
     def reduces(self) -> bool:
@@ -93,9 +95,18 @@ class Case:
         return self.devices * math.prod(self.output_shape) * self.dtype.itemsize
 
     @property
+    def algorithm_bytes(self) -> int:
+        """What algbw counts."""
+        return self.size
+
+    @property
     def bus_factor(self) -> float:
         """nccl-tests' ratio of busbw to algbw."""
-        return (2 if self.is_all_reduce else 1) * (self.devices - 1) / self.devices
+        return (
+            (1 if self.op in ("all_gather", "reduce_scatter") else 2)
+            * (self.devices - 1)
+            / self.devices
+        )
 
     def __str__(self) -> str:
         return f"{self.op} of {format_bytes(self.size)}"
@@ -134,3 +145,28 @@ class FusedCase(Case):
 
     def __str__(self) -> str:
         return f"{self.op} of {plural(self.rows, 'row')}"
+
+
+@dataclass(frozen=True)
+class ReducerCase(Case):
+    """`shape` is that of one update on one device, a vector."""
+
+    updates: int = 16
+    replication: str = "all"
+
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        return self.shape if self.replication == "all" else self.part_shape
+
+    @property
+    def input_bytes(self) -> int:
+        return self.updates * self.devices * self.size
+
+    @property
+    def algorithm_bytes(self) -> int:
+        return self.updates * self.size
+
+    def __str__(self) -> str:
+        return (
+            f"{super().__str__()}, {plural(self.updates, 'update')}, replication {self.replication}"
+        )

@@ -10,7 +10,7 @@ import torch
 from ttnn_ccl import AllReduceStrategy, OutOfMemoryError, Tensor
 from ttnn_ccl.cli._text import format_bytes
 from ttnn_ccl.cli.bench import reference
-from ttnn_ccl.cli.bench.case import Case, FusedCase
+from ttnn_ccl.cli.bench.case import Case, FusedCase, ReducerCase
 from ttnn_ccl.cli.bench.floors import Floors
 from ttnn_ccl.cli.bench.hardware import Gpu, Hardware, memory_bytes
 from ttnn_ccl.cli.bench.report import PeerTiming, Row, Timing
@@ -29,6 +29,7 @@ class Contest:
     peers: dict[str, dict[str, Call]]  # By name, then by formulation.
     expected: Sequence[torch.Tensor]  # In the order of `shards_of`.
     wrong_in_expected: int = 0  # Where those bits are our own, the elements that failed a check.
+    hold: Call | None = None  # Makes the state that ours keeps between its steps.
 
     def calls(self) -> dict[_Key, Call]:
         calls: dict[_Key, Call] = dict(self.ours.items())
@@ -72,7 +73,7 @@ def _timing(case: Case, ours: float, seconds: dict[_Key, float], floors: Floors 
             peer, formulation = key
             if peer not in peers or time * 1e6 < peers[peer].time_us:
                 peers[peer] = PeerTiming(time * 1e6, formulation, time / ours)
-    algbw = case.size / ours / 1e9
+    algbw = case.algorithm_bytes / ours / 1e9
     share = None
     if floors:
         least_traffic_gbps = (case.input_bytes + case.output_bytes) / ours / 1e9
@@ -87,6 +88,7 @@ def make_row(
     wrong: int,
     extra_bytes: int | None = None,
     floors: Floors | None = None,
+    held_bytes: int | None = None,
 ) -> Row:
     """`seconds` has the time of every call, for each mode."""
     return Row(
@@ -103,6 +105,9 @@ def make_row(
         timings={
             mode: _timing(case, times[strategy], times, floors) for mode, times in seconds.items()
         },
+        updates=case.updates if isinstance(case, ReducerCase) else None,
+        replication=case.replication if isinstance(case, ReducerCase) else None,
+        held_bytes=held_bytes,
     )
 
 
@@ -133,6 +138,7 @@ def measure(case: Case, contest: Contest, hardware: Hardware, floors: Floors) ->
         # Before the timed calls, so that scratch which grows and is then kept counts too.
         peak = hardware.peak_bytes(call)
         extra_bytes[strategy] = None if peak is None else max(peak - case.output_bytes, 0)
+    held_bytes = hardware.peak_bytes(contest.hold) if contest.hold else None
     calls = contest.calls()
     seconds = {"eager": median_seconds(calls, hardware.synchronize)}
 
@@ -144,6 +150,8 @@ def measure(case: Case, contest: Contest, hardware: Hardware, floors: Floors) ->
         wrong = {strategy: max(wrong[strategy], wrong_in_graph[strategy]) for strategy in wrong}
 
     return [
-        make_row(case, strategy, seconds, wrong[strategy], extra_bytes[strategy], floors)
+        make_row(
+            case, strategy, seconds, wrong[strategy], extra_bytes[strategy], floors, held_bytes
+        )
         for strategy in contest.ours
     ]

@@ -10,13 +10,21 @@ from functools import partial
 import torch
 
 from ttnn_ccl import ReduceType
-from ttnn_ccl.cli.bench.case import Case
+from ttnn_ccl.cli.bench.case import COLLECTIVES, FUSED, REDUCER, Case
 from ttnn_ccl.cli.bench.reference import COMBINE
 from ttnn_ccl.cli.bench.timing import Call
 
 BY_HAND, STACKED = "torch by hand", "torch stacked"
-COMPILED_BY_HAND, COMPILED_STACKED = "compiled by hand", "compiled stacked"  # Only when fused.
+COMPILED_BY_HAND, COMPILED_STACKED = "compiled by hand", "compiled stacked"
+PER_UPDATE = "all_reduce and add"
 GLOO, OPEN_MPI = "gloo", "Open MPI"  # Only across processes.
+OPS_OF_PEER: dict[str, tuple[str, ...]] = {  # On a mesh.
+    BY_HAND: (*COLLECTIVES, FUSED),
+    STACKED: (*COLLECTIVES, FUSED),
+    COMPILED_BY_HAND: (FUSED,),
+    COMPILED_STACKED: (FUSED,),
+    PER_UPDATE: (REDUCER,),
+}
 
 _REDUCE: dict[ReduceType, Callable[..., torch.Tensor]] = {
     ReduceType.Sum: torch.sum,

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from ttnn_ccl import AllReduceStrategy, ArgumentError, Error
 from ttnn_ccl._backends import default_backend, resolve_backend
 from ttnn_ccl.cli._text import plural
-from ttnn_ccl.cli.bench import options, rank_calls
+from ttnn_ccl.cli.bench import plan, rank_calls
 from ttnn_ccl.cli.bench.case import Case
 from ttnn_ccl.cli.bench.contest import check_fits, make_row
 from ttnn_ccl.cli.bench.hardware import cpu_label
@@ -131,7 +131,7 @@ def _why_left_out(peer: str, cases: Sequence[Case], backend: str) -> str:
 
 def measure(args: argparse.Namespace) -> Report:
     places = _places(args.backend or default_backend(), args.ranks)
-    cases = options.cases(args, places[0].type, args.ranks)
+    cases = plan.cases(args, places[0].type, args.ranks)
     for case in cases:
         _check_fits(case, places)
     peers, notes = [], []

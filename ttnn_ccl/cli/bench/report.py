@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from ttnn_ccl.cli._text import format_bytes, format_table
+from ttnn_ccl.cli._text import format_bytes, format_table, plural
 from ttnn_ccl.cli.bench.case import Case
 from ttnn_ccl.cli.bench.floors import Floors
 from ttnn_ccl.cli.bench.peers import OPEN_MPI
@@ -51,6 +51,9 @@ class Row:
     wrong: int
     extra_bytes: int | None
     timings: dict[str, Timing]  # By mode.
+    updates: int | None = None
+    replication: str | None = None
+    held_bytes: int | None = None  # By a reducer, on all devices together.
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,7 @@ class Summary:
     worst_op: str
     worst_size: int
     worst_strategy: str | None
+    worst_replication: str | None
 
 
 def with_progress(cases: Sequence[Case]) -> Iterator[Case]:
@@ -84,8 +88,20 @@ def summarise(rows: Sequence[Row]) -> list[Summary]:
     for key, group in groups.items():
         mean = statistics.geometric_mean(speedup for speedup, _ in group)
         worst, row = min(group, key=lambda pair: pair[0])
-        summaries.append(Summary(*key, mean, worst, row.op, row.size, row.strategy))
+        summaries.append(
+            Summary(*key, mean, worst, row.op, row.size, row.strategy, row.replication)
+        )
     return summaries
+
+
+def _memory(size: int | None) -> str:
+    return "-" if size is None else format_bytes(size)
+
+
+def _title(row: Row) -> str:
+    if row.updates:
+        return f"{row.op}, {plural(row.updates, 'update')}"
+    return f"{row.op}, {row.fusion}, hidden {row.shape[1]}" if row.fusion else row.op
 
 
 def _table(rows: Sequence[Row], mode: str) -> str:
@@ -94,6 +110,9 @@ def _table(rows: Sequence[Row], mode: str) -> str:
     if rows[0].timings[mode].floor_share is not None:
         names += ["floor", "extra"]
         units += ["(share)", "(memory)"]
+    if rows[0].replication:
+        names += ["held"]
+        units += ["(memory)"]
     for peer in rows[0].timings[mode].peers:
         names += [peer, "speedup"]
         units += ["(us)", ""]
@@ -105,7 +124,9 @@ def _table(rows: Sequence[Row], mode: str) -> str:
         line += [row.wrong]
         if timing.floor_share is not None:
             line += [f"{timing.floor_share:.0%}"]
-            line += ["-" if row.extra_bytes is None else format_bytes(row.extra_bytes)]
+            line += [_memory(row.extra_bytes)]
+        if row.replication:
+            line += [_memory(row.held_bytes)]
         for other in timing.peers.values():
             line += [f"{other.time_us:.2f}", f"{other.speedup:.2f}x"]
         lines.append(line)
@@ -116,6 +137,8 @@ def _table(rows: Sequence[Row], mode: str) -> str:
 
     if len({row.strategy for row in rows}) > 1:
         prepend("strategy", "", *(row.strategy for row in rows))
+    if rows[0].replication:
+        prepend("replication", "", *(row.replication for row in rows))
     if rows[0].fusion:
         prepend("rows", "", *(row.shape[0] for row in rows))
     return format_table(lines)
@@ -151,15 +174,15 @@ class Report:
             )
         for op in dict.fromkeys(row.op for row in self.rows):
             rows = [row for row in self.rows if row.op == op]
-            title = f"{op}, {rows[0].fusion}, hidden {rows[0].shape[1]}" if rows[0].fusion else op
             for mode in rows[0].timings:
-                lines += ["", f"# {title}, {_MODES[mode]}", _table(rows, mode)]
+                lines += ["", f"# {_title(rows[0])}, {_MODES[mode]}", _table(rows, mode)]
         lines.append("")
         lines += [
             f"# {each.mode}, against {each.peer}"
             + (f" from {format_bytes(each.from_size)} up" if each.from_size else "")
             + f": geometric mean {each.geometric_mean:.2f}x, "
             f"worst {each.worst:.2f}x ({each.worst_op} of {format_bytes(each.worst_size)}"
+            + (f", replication {each.worst_replication}" if each.worst_replication else "")
             + (")" if each.worst_strategy in (None, "auto") else f", {each.worst_strategy})")
             for each in summarise(self.rows)
         ]
