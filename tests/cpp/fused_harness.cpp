@@ -159,7 +159,7 @@ Tensor normal_tensor(const Mesh& mesh, DType dtype, const Shape& shape, unsigned
   for (Shard& shard : shards) {
     for (Bits& bits : shard) bits = encode(dtype, normal(random));
   }
-  const Tensor tensor = Tensor::empty(mesh, dtype, shape);
+  const Tensor tensor = test_host().allocate(mesh, dtype, shape);
   upload(tensor, shards);
   return tensor;
 }
@@ -176,7 +176,9 @@ testing::AssertionResult fuses(const Tensor& input, AllReduceFusionOp op,
   if (op >= ResidualRmsNorm) add(z, options.residual.value());
 
   const std::vector<Output> outputs = outputs_of(op);
-  const std::vector<Tensor> results = all_reduce_fused(input, op, options);
+  FusedOptions hosted = options;
+  if (hosted.host == nullptr) hosted.host = &test_host();
+  const std::vector<Tensor> results = all_reduce_fused(input, op, hosted);
   if (results.size() != outputs.size()) return failure() << results.size() << " outputs";
 
   // A pattern that keeps its norm to itself must quantise the one that the others return.

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <limits>
+#include <new>
 #include <numeric>
 #include <random>
 #include <span>
@@ -79,7 +80,37 @@ testing::AssertionResult matches(std::string_view op, const CallOptions& options
   return testing::AssertionSuccess();
 }
 
+class GuardedHost : public Host {
+ public:
+  Tensor allocate(Mesh mesh, DType dtype, ShardShapes shapes) override {
+    if (!mesh->gpus().empty()) return Host::allocate(std::move(mesh), dtype, std::move(shapes));
+    constexpr std::align_val_t kCacheLine{64};
+    const auto blocks = std::make_shared<std::vector<std::shared_ptr<void>>>();
+    std::vector<std::byte*> shards;
+    for (int device = 0; device < mesh->size(); ++device) {
+      void* block = operator new(byte_size(shapes[device], dtype), kCacheLine);
+      blocks->emplace_back(block, [](void* freed) { operator delete(freed, kCacheLine); });
+      shards.push_back(static_cast<std::byte*>(block));
+    }
+    return Tensor::borrow(std::move(mesh), dtype, std::move(shapes), std::move(shards), blocks);
+  }
+};
+
+CallOptions hosted(CallOptions options) {
+  if (options.host == nullptr) options.host = &test_host();
+  return options;
+}
+
 }  // namespace
+
+Host& test_host() {
+#ifdef __SANITIZE_ADDRESS__
+  static GuardedHost host;
+#else
+  static Host host;
+#endif
+  return host;
+}
 
 std::vector<std::vector<int>> groups_of(const Tensor& tensor,
                                         std::optional<std::int64_t> cluster_axis) {
@@ -124,7 +155,7 @@ Shard every_code(DType dtype) {
 }
 
 Tensor random_tensor(const Mesh& mesh, DType dtype, ShardShapes shapes) {
-  const Tensor tensor = Tensor::empty(mesh, dtype, std::move(shapes));
+  const Tensor tensor = test_host().allocate(mesh, dtype, std::move(shapes));
   std::mt19937_64 random(tensor.bytes(0) * mesh->size());
   std::vector<Shard> shards(mesh->size());
   for (int device = 0; device < mesh->size(); ++device) {
@@ -159,7 +190,7 @@ testing::AssertionResult gathers(const Tensor& input, int dim, const CallOptions
       expected.shards[device] = joined;
     }
   }
-  return matches("all_gather", options, all_gather(input, dim, options), expected);
+  return matches("all_gather", options, all_gather(input, dim, hosted(options)), expected);
 }
 
 testing::AssertionResult reduce_scatters(const Tensor& input, int dim, ReduceType op,
@@ -184,7 +215,8 @@ testing::AssertionResult reduce_scatters(const Tensor& input, int dim, ReduceTyp
       left -= std::min(length, left);
     }
   }
-  return matches("reduce_scatter", options, reduce_scatter(input, dim, op, options), expected);
+  return matches("reduce_scatter", options, reduce_scatter(input, dim, op, hosted(options)),
+                 expected);
 }
 
 testing::AssertionResult all_reduces(const Tensor& input, ReduceType op, const CallOptions& options,
@@ -202,7 +234,7 @@ testing::AssertionResult all_reduces(const Tensor& input, ReduceType op, const C
       expected.shards[device] = whole;
     }
   }
-  return matches("all_reduce", options, all_reduce(input, op, options, strategy), expected);
+  return matches("all_reduce", options, all_reduce(input, op, hosted(options), strategy), expected);
 }
 
 testing::AssertionResult all_ops_work(const Tensor& input, int dim, const CallOptions& options) {

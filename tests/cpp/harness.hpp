@@ -17,6 +17,10 @@ using Shard = std::vector<Bits>;
 
 inline constexpr Topology kTopologies[] = {Topology::Ring, Topology::Linear, Topology::Direct};
 
+/// Under AddressSanitizer it gives each CPU shard a heap block of exactly its size. The library's
+/// own tensors have shards side by side in padded blocks, where no overrun would show.
+Host& test_host();
+
 /// The devices of each group, in rank order.
 std::vector<std::vector<int>> groups_of(const Tensor& tensor,
                                         std::optional<std::int64_t> cluster_axis);

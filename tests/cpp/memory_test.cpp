@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <thread>
 
 #include "harness.hpp"
 
@@ -51,6 +52,21 @@ TEST_F(CpuMemory, TheCacheIsBounded) {
   EXPECT_EQ(cpu::cached_bytes(), bound / kBlock * kBlock);
   cpu::release_cached_memory();
   EXPECT_EQ(cpu::cached_bytes(), 0);
+}
+
+TEST_F(CpuMemory, ThreadsNeverHoldTheSameBlock) {
+  std::vector<std::jthread> threads;
+  for (const std::byte mark : {std::byte{1}, std::byte{2}, std::byte{3}}) {
+    threads.emplace_back([mark] {
+      for (int i = 0; i < 100; ++i) {
+        const std::int64_t bytes = kMiB / 16 << i % 2;
+        const auto block = cpu::allocate(bytes);
+        std::memset(block.get(), static_cast<int>(mark), bytes);
+        if (i % 16 == 0) cpu::release_cached_memory();
+        ASSERT_EQ(std::count(block.get(), block.get() + bytes, mark), bytes);
+      }
+    });
+  }
 }
 
 TEST_F(CpuMemory, ShardsOfARoundSizeDoNotShareCacheSets) {

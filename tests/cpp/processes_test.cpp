@@ -11,6 +11,7 @@
 
 #include "ops/collectives.hpp"
 #include "ops/flat.hpp"
+#include "ops/reducer.hpp"
 #include "throws.hpp"
 
 namespace ttnn_ccl::test {
@@ -82,6 +83,30 @@ TEST(Processes, AMeshRunsRowsAndColumnsInTurn) {
     }
     EXPECT_TRUE(throws([&] { input.read(rank ^ 1, std::as_writable_bytes(std::span(values))); },
                        "in another process"));
+  };
+  EXPECT_EQ(on_ranks(4, body), 4);
+}
+
+TEST(Processes, AReducerTakesDenseReplicatedAndIndexedUpdates) {
+  const auto body = [](FlatCollectives& group, int rank) {
+    const auto mesh = MeshDevice::open({2, 2}, {.processes = group.communicator()});
+    const auto own = [&](const std::vector<std::int32_t>& values, AxisSet replicated) {
+      const Tensor tensor = Tensor::empty(mesh, DType::Int32, Shape{std::ssize(values)});
+      tensor.write(rank, std::as_bytes(std::span(values)));
+      tensor.set_replicated(replicated);
+      return tensor;
+    };
+    for (const Replication replication : {Replication::All, Replication::None}) {
+      const Reducer reducer =
+          alloc_reducer(mesh, {4}, DType::Int32, {.replication = replication, .init = 5.0});
+      reducer.update(own({1, 2, 3, 4}, 0b11));
+      reducer.update(own({0, 10 << rank % 2, 0, 0}, 0b01));
+      reducer.update(own({100, 1000}, 0), own({rank, 3}, 0));
+      std::int32_t total = 0;
+      finalize_reducer(reducer, {.dim = 0})
+          .read(rank, std::as_writable_bytes(std::span(&total, 1)));
+      EXPECT_EQ(total, (std::vector{106, 137, 108, 4109}[rank]));
+    }
   };
   EXPECT_EQ(on_ranks(4, body), 4);
 }
