@@ -11,7 +11,7 @@ import torch
 import ttnn_ccl as ttnn
 from ttnn_ccl import AllReduceFusionOp as Fusion
 from ttnn_ccl.cli import bench, main
-from ttnn_ccl.cli.bench import contest, fused, hardware, reducer, reference, timing
+from ttnn_ccl.cli.bench import contest, fused, hardware, jax_peer, reducer, reference, timing
 from ttnn_ccl.cli.bench.case import COLLECTIVES, FUSED, REDUCER, Case, FusedCase, ReducerCase
 from ttnn_ccl.cli.bench.peers import (
     BY_HAND,
@@ -28,6 +28,7 @@ def _quick(monkeypatch):
     monkeypatch.setattr(timing, "BATCH_SECONDS", 1e-5)
     monkeypatch.setattr(timing, "ROUNDS", 1)
     monkeypatch.setattr(contest, "BATCH_SECONDS", 1e-4)
+    monkeypatch.setattr(jax_peer, "why_left_out", lambda _: "it is slow to start")
     for kind in (hardware.Cpu, hardware.Gpu):
         monkeypatch.setattr(kind, "beyond_cache_bytes", 1 << 16)
 
@@ -159,7 +160,9 @@ def test_a_graph_is_timed_and_must_rewrite_its_outputs(monkeypatch, capsys, repl
 
             return replay, result
 
-    monkeypatch.setattr(bench, "hardware_of", lambda mesh: contextlib.nullcontext(PretendGpu(mesh)))
+    monkeypatch.setattr(
+        bench.mesh, "hardware_of", lambda mesh: contextlib.nullcontext(PretendGpu(mesh))
+    )
     options = (
         f"--op all_gather,all_reduce,reducer,{FUSED} --sizes 1K --rows 2 --strategy oneshot,twoshot"
     )

@@ -4,6 +4,7 @@ import json
 import os
 import signal
 import statistics
+import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -106,6 +107,27 @@ def test_two_ranks_beside_their_peers(monkeypatch, capsys, backend, peers):
             assert summary["worst"] == pytest.approx(min(ratios))
 
 
+@needs_mpi
+def test_the_mpi_of_another_environment(monkeypatch, capsys):
+    """This one stands in, beside any that scripts/get-mpi-peers.sh has made."""
+    monkeypatch.setattr(ranks, "run_rank", _quickly)
+    pythons = [sys.executable, *map(str, Path(__file__).parents[2].glob("build/mpi/*/bin/python"))]
+    command = "bench --ranks 2 --backend cpu --sizes 1K,256K --peers mpi --json --mpi"
+    assert main([*command.split(), ",".join(pythons)]) == 0
+    out, err = capsys.readouterr()
+    results = json.loads(out)
+    assert "warning" not in err
+    assert "[6/6] all_reduce of 256 KiB" in err
+    assert len(results["mpi"]) == 1 + len(pythons)
+
+    summaries = {(each["peer"], each["from_size"]): each for each in results["summary"]}
+    for from_size in (0, 256 << 10):
+        eager = [row["timings"]["eager"] for row in results["rows"] if row["size"] >= from_size]
+        best = [min(each["peers"][name]["speedup"] for name in results["mpi"]) for each in eager]
+        mean = summaries["the best MPI", from_size]["geometric_mean"]
+        assert mean == pytest.approx(statistics.geometric_mean(best))
+
+
 def test_one_wrong_bit_on_one_rank_fails_a_run_without_mpi(monkeypatch, capsys):
     monkeypatch.setattr(ranks, "find_open_mpi", lambda: None)
     monkeypatch.setattr(ranks, "run_rank", _with_a_wrong_bit_on_the_last_rank)
@@ -131,7 +153,11 @@ def test_no_process_is_left(tmp_path, how, mpiexec):
             launch(partial(_ending_badly, tmp_path, how, os.getpid()), 2, mpiexec)
     finally:
         signal.signal(signal.SIGINT, before)
-    assert [_is_running(each.name) for each in tmp_path.iterdir()] == [False, False]
+    pids = [each.name for each in tmp_path.iterdir()]
+    deadline = time.monotonic() + 10  # mpiexec may return while a rank that it killed is dying.
+    while any(map(_is_running, pids)) and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert list(map(_is_running, pids)) == [False, False]
 
 
 @pytest.mark.parametrize(
@@ -142,6 +168,11 @@ def test_no_process_is_left(tmp_path, how, mpiexec):
         ("--ranks 2 --mesh 2", "--mesh does not apply to --ranks"),
         ("--ranks 2 --topology ring", "--topology does not apply to --ranks"),
         ("--ranks 2 --op all_reduce_fused", "all_reduce_fused does not apply to --ranks"),
+        ("--ranks 2 --op reducer", "--op reducer does not apply to --ranks"),
+        ("--mpi python", "--mpi needs processes"),
+        ("--ranks 2 --peers gloo --mpi python", "add mpi to them"),
+        ("--ranks 2 --mpi ./absent", "--mpi ./absent: No such file"),
+        ("--ranks 2 --mpi true", "it did not answer"),
         ("--ranks 2 --rows 8", "--rows does not apply"),
         ("--ranks 2 --peers mpi", "Open MPI cannot be a peer: it is absent"),
         ("--ranks 2 --peers gloo --dtype int16", "gloo cannot be a peer: it has no int16"),

@@ -12,7 +12,7 @@ from ttnn_ccl.cli.bench import reference
 from ttnn_ccl.cli.bench.case import Case
 from ttnn_ccl.cli.bench.contest import Contest, check_fits, shards_of, stack_of
 from ttnn_ccl.cli.bench.hardware import Hardware
-from ttnn_ccl.cli.bench.peers import PEERS
+from ttnn_ccl.cli.bench.peers import JAX, PEERS
 from ttnn_ccl.cli.bench.timing import Call
 
 
@@ -40,11 +40,13 @@ def _our_calls(case: Case, tensor: Tensor) -> dict[AllReduceStrategy, Call]:
     return {AllReduceStrategy.AUTO: reduce_scatter if case.reduces else all_gather}
 
 
-def check_runs(case: Case, hardware: Hardware) -> None:
+def check_runs(case: Case, hardware: Hardware, peers: Collection[str]) -> None:
     """Raises now, and not at the end of a long run, if the case cannot be measured."""
     # Ours and the peers' outputs, those in graphs, and the reference's float32 temporaries.
     outputs = (2 + len(case.strategies)) * case.output_bytes
     needed = case.input_bytes + outputs + 6 * max(case.size, 4 * case.count)
+    if JAX in peers:  # Its own inputs, two sets of outputs, and XLA's temporaries.
+        needed += 2 * case.input_bytes + 2 * case.output_bytes
     check_fits(case, needed, hardware.place, "--max or --sizes")
     tiny = replace(case, shape=(case.devices,))
     ones = torch.ones(tiny.input_shape, dtype=case.dtype)

@@ -1,6 +1,7 @@
 """Runs a function in a process for each rank, and leaves none behind however that ends.
 
-The command and its ranks share a private folder: the job, the result, errors and a lock.
+The command and its ranks share a private folder: the job, the result, errors, progress, a lock,
+and the pipes to the workers of other MPI libraries.
 """
 
 import faulthandler
@@ -24,6 +25,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ttnn_ccl import Error
+from ttnn_ccl.cli.bench.other_mpi import OPEN_MPI_FLAGS, OtherMpi
 
 _Result = TypeVar("_Result")
 
@@ -54,7 +56,7 @@ def _environment(ranks: int) -> dict[str, str]:
     return defaults | dict(os.environ) | fixed
 
 
-def _commands(folder: Path, ranks: int, mpiexec: str | None) -> list[list[str]]:
+def _commands(folder: Path, ranks: int, mpiexec: str | None) -> dict[str, list[str]]:
     script = folder / "rank.py"
     script.write_text(
         f"import os, sys\nsys.path[:] = {sys.path!a}\n"
@@ -63,14 +65,17 @@ def _commands(folder: Path, ranks: int, mpiexec: str | None) -> list[list[str]]:
     )
     command = [sys.executable, str(script)]
     if mpiexec:
-        return [[mpiexec, "-n", str(ranks), "--oversubscribe", "--bind-to", "none", *command]]
-    return [[*command, str(rank)] for rank in range(ranks)]
+        return {"mpiexec": [mpiexec, "-n", str(ranks), *OPEN_MPI_FLAGS, *command]}
+    return {f"rank {rank}": [*command, str(rank)] for rank in range(ranks)}
 
 
-def _wait(processes: Sequence[subprocess.Popen[bytes]]) -> tuple[int, int] | None:
+def _wait(
+    processes: Sequence[subprocess.Popen[bytes]], poll: Callable[[], None]
+) -> tuple[int, int] | None:
     """Until all have ended, or one has failed: then its index and exit code."""
     while True:
         codes = [process.poll() for process in processes]
+        poll()
         if failed := [(index, code) for index, code in enumerate(codes) if code]:
             return min(failed, key=lambda pair: pair[1])  # A signal is the likelier cause.
         if None not in codes:
@@ -96,11 +101,16 @@ def _explain(who: str, code: int, folder: Path) -> str:
 
 
 def launch(
-    job: Callable[[int, Path, Callable[[_Result], None]], None], ranks: int, mpiexec: str | None
+    job: Callable[[int, Path, Callable[[_Result], None]], None],
+    ranks: int,
+    mpiexec: str | None,
+    others: Sequence[OtherMpi] = (),
+    advance: Callable[[int], None] = lambda _: None,
 ) -> _Result:
     """Calls `job(rank, store, deliver)` on each rank, and returns what one of them delivers.
 
-    `store` is a path for the ranks to meet at.
+    `store` is a path for the ranks to meet at. The workers of `others` run beside them, and
+    `advance` is told how often `note_progress` has been called.
     """
     with (
         tempfile.TemporaryDirectory(prefix="ttnn-ccl-", ignore_cleanup_errors=True) as name,
@@ -110,9 +120,12 @@ def launch(
         fcntl.flock(lock, fcntl.LOCK_EX)
         (folder / "job").write_bytes(pickle.dumps(job))
         (folder / "errors").touch()
+        (folder / "progress").touch()
+        commands = _commands(folder, ranks, mpiexec)
+        commands |= {f"{mpi.name}'s mpiexec": mpi.prepare(folder, ranks) for mpi in others}
         processes = []
         try:
-            for command in _commands(folder, ranks, mpiexec):
+            for command in commands.values():
                 process = subprocess.Popen(
                     command,
                     env=_environment(ranks),
@@ -121,18 +134,24 @@ def launch(
                     start_new_session=True,  # Ctrl-C reaches only this process.
                 )
                 processes.append(process)
-            failure = _wait(processes)
+            failure = _wait(processes, lambda: advance((folder / "progress").stat().st_size))
         finally:
             _stop(processes)
 
         if failure:
             index, code = failure
-            reason = _explain("mpiexec" if mpiexec else f"rank {index}", code, folder)
+            reason = _explain(list(commands)[index], code, folder)
             if not (folder / "result").exists():
                 raise Error(f"bench: {reason}")
             print(f"ttnn-ccl: warning: after the last measurement, {reason}", file=sys.stderr)
         result: _Result = pickle.loads((folder / "result").read_bytes())
         return result
+
+
+def note_progress(store: Path) -> None:
+    """From a rank. The command shows it, since under mpiexec a rank does not have the terminal."""
+    with store.with_name("progress").open("a") as progress:
+        progress.write(".")
 
 
 def _end_with_the_command(folder: Path) -> None:

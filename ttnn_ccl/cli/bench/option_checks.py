@@ -9,7 +9,7 @@ from ttnn_ccl import (
     Topology,
 )
 from ttnn_ccl.cli.bench.case import COLLECTIVES, FUSED, REDUCER
-from ttnn_ccl.cli.bench.options import PEER_OPTIONS
+from ttnn_ccl.cli.bench.options import PEER_OPTIONS, add_arguments
 from ttnn_ccl.cli.bench.peers import (
     GLOO,
     OPEN_MPI,
@@ -26,6 +26,10 @@ def _check_ranks_apply(args: argparse.Namespace) -> None:
             raise ArgumentError(f"bench: --peers {option} needs processes; give --ranks")
         if peer not in (GLOO, OPEN_MPI) and args.ranks:
             raise ArgumentError(f"bench: --peers {option} does not apply to --ranks; use gloo, mpi")
+    if args.mpi and not args.ranks:
+        raise ArgumentError("bench: --mpi needs processes; give --ranks")
+    if args.mpi and args.peers and OPEN_MPI not in args.peers:
+        raise ArgumentError("bench: --mpi came with --peers that leave MPI out; add mpi to them")
     mesh_only = {
         "--mesh": args.mesh is not None,
         "--execution": args.execution,
@@ -72,4 +76,16 @@ def check_options_apply(args: argparse.Namespace) -> None:
             raise ArgumentError(
                 f"bench: {name} does not apply to {', '.join(args.op)}; "
                 f"it is for --op {', '.join(ops)}"
+            )
+
+
+def check_only_draws(args: argparse.Namespace) -> None:
+    if not args.plot:
+        raise ArgumentError("bench: --from only draws; give --plot too")
+    parser = argparse.ArgumentParser()
+    add_arguments(parser)
+    for name, default in vars(parser.parse_args([])).items():
+        if name not in ("plot", "saved") and getattr(args, name) != default:
+            raise ArgumentError(
+                f"bench: --{name.replace('_', '-')} does not apply to --from; it only draws"
             )

@@ -1,6 +1,7 @@
 """The command's options."""
 
 import argparse
+from pathlib import Path
 
 from ttnn_ccl import (
     AllReduceFusionOp,
@@ -15,18 +16,21 @@ from ttnn_ccl.cli.bench.peers import (
     COMPILED_BY_HAND,
     COMPILED_STACKED,
     GLOO,
+    JAX,
     OPEN_MPI,
     PER_UPDATE,
     STACKED,
 )
 
 HIDDEN = 8192
+_PLOT = Path("ttnn-ccl-bench.svg")
 REPLICATIONS = ("all", "none")
 PEER_OPTIONS = {
     "by-hand": BY_HAND,
     "stacked": STACKED,
     "compiled-by-hand": COMPILED_BY_HAND,
     "compiled-stacked": COMPILED_STACKED,
+    "jax": JAX,
     "per-update": PER_UPDATE,
     "gloo": GLOO,
     "mpi": OPEN_MPI,
@@ -42,6 +46,21 @@ _DTYPES = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     arguments.add_json(parser)
+    parser.add_argument(
+        "--plot",
+        nargs="?",
+        const=_PLOT,
+        type=Path,
+        metavar="FILE",
+        help=f"draw time against size, as .svg or .png (default: {_PLOT})",
+    )
+    parser.add_argument(
+        "--from",
+        dest="saved",
+        type=Path,
+        metavar="FILE",
+        help="with --plot, draw this saved output of --json and measure nothing",
+    )
 
     mesh = parser.add_argument_group("the mesh")
     arguments.add_backend(mesh)
@@ -129,6 +148,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=arguments.list_of(arguments.one_of(PEER_OPTIONS)),
         help=f"one or more of {', '.join(PEER_OPTIONS)} (default: those that the op has, "
         "but of the compiled ones only compiled-stacked on CUDA)",
+    )
+    calls.add_argument(
+        "--mpi",
+        type=arguments.list_of(str),
+        metavar="PYTHON[,PYTHON]",
+        help="with --ranks, more peers: the interpreters of environments that each have "
+        "an MPI library, mpi4py and numpy",
     )
     calls.add_argument(
         "--num-links", type=arguments.int_up_to(_core.MAX_LINKS), help="(default: the op's choice)"

@@ -16,6 +16,7 @@ from ttnn_ccl.cli.bench.timing import Call
 
 BY_HAND, STACKED = "torch by hand", "torch stacked"
 COMPILED_BY_HAND, COMPILED_STACKED = "compiled by hand", "compiled stacked"
+JAX = "JAX"
 PER_UPDATE = "all_reduce and add"
 GLOO, OPEN_MPI = "gloo", "Open MPI"  # Only across processes.
 OPS_OF_PEER: dict[str, tuple[str, ...]] = {  # On a mesh.
@@ -23,6 +24,7 @@ OPS_OF_PEER: dict[str, tuple[str, ...]] = {  # On a mesh.
     STACKED: (*COLLECTIVES, FUSED),
     COMPILED_BY_HAND: (FUSED,),
     COMPILED_STACKED: (FUSED,),
+    JAX: COLLECTIVES,
     PER_UPDATE: (REDUCER,),
 }
 

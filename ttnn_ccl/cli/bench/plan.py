@@ -1,7 +1,7 @@
 """The cases and peers that the options ask for."""
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from ttnn_ccl import (
@@ -11,12 +11,15 @@ from ttnn_ccl import (
 )
 from ttnn_ccl._dtypes import to_torch_dtype
 from ttnn_ccl.cli._text import format_bytes
+from ttnn_ccl.cli.bench import jax_peer
 from ttnn_ccl.cli.bench.case import FUSED, REDUCER, Case, FusedCase, ReducerCase
 from ttnn_ccl.cli.bench.option_checks import check_options_apply
 from ttnn_ccl.cli.bench.options import HIDDEN, REPLICATIONS
 from ttnn_ccl.cli.bench.peers import (
     BY_HAND,
     COMPILED_STACKED,
+    JAX,
+    OPS_OF_PEER,
     PER_UPDATE,
     STACKED,
 )
@@ -31,7 +34,7 @@ _ROWS = {"cpu": (1, 8, 64, 1024, 4096), "cuda": (1, 8, 64, 1024, 16384)}
 _UPDATE_SIZE = 4 << 20
 _DTYPE_OF_OP = {FUSED: DataType.BFLOAT16, REDUCER: DataType.FLOAT32}
 _DEFAULT_PEERS = {
-    "cpu": (BY_HAND, STACKED, PER_UPDATE),
+    "cpu": (BY_HAND, STACKED, JAX, PER_UPDATE),
     "cuda": (BY_HAND, STACKED, COMPILED_STACKED, PER_UPDATE),
 }
 
@@ -84,11 +87,22 @@ def cases(args: argparse.Namespace, backend: str, devices: int) -> list[Case]:
     return list(dict.fromkeys(asked))  # Rounding can make two sizes one.
 
 
-def peers(args: argparse.Namespace, mesh: MeshDevice) -> list[str]:
-    return [name for name in dict.fromkeys(args.peers or _DEFAULT_PEERS[mesh.backend]) if name]
+def peers(args: argparse.Namespace, mesh: MeshDevice) -> tuple[list[str], list[str]]:
+    """The peers that some op has, and notes on those that are left out."""
+    names = [
+        name
+        for name in dict.fromkeys(args.peers or _DEFAULT_PEERS[mesh.backend])
+        if name and set(OPS_OF_PEER[name]) & set(args.op)
+    ]
+    if JAX not in names or not (reason := jax_peer.why_left_out(mesh.backend)):
+        return names, []
+    if args.peers:
+        raise ArgumentError(f"bench: {JAX} cannot be a peer: {reason}")
+    names.remove(JAX)
+    return names, [f"{JAX} is left out: {reason}"]
 
 
-def settings(args: argparse.Namespace, mesh: MeshDevice) -> dict[str, Any]:
+def settings(args: argparse.Namespace, mesh: MeshDevice, peers: Collection[str]) -> dict[str, Any]:
     return {
         "backend": mesh.backend,
         "mesh": str(mesh.shape),
@@ -99,4 +113,5 @@ def settings(args: argparse.Namespace, mesh: MeshDevice) -> dict[str, Any]:
         "dim": args.dim,
         "row_bytes": args.row_bytes if args.dim == "last" else None,
         "form": args.form,
+        "jax": jax_peer.version() if JAX in peers else None,
     }

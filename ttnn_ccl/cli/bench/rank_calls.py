@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 from functools import partial
-from typing import Any
 
 import torch
 import torch.distributed as dist
@@ -13,6 +12,7 @@ from ttnn_ccl.cli.bench.case import Case
 from ttnn_ccl.cli.bench.contest import Contest
 from ttnn_ccl.cli.bench.peers import GLOO, OPEN_MPI
 from ttnn_ccl.cli.bench.timing import Call
+from ttnn_ccl.cli.bench.workers import mpi_worker
 
 _TORCH_OPS = {
     ReduceType.Sum: dist.ReduceOp.SUM,
@@ -78,26 +78,12 @@ def _through_torch(case: Case, operands: Operands, group: dist.ProcessGroup | No
 
 
 def _through_mpi(case: Case, operands: Operands) -> dict[str, Call]:
-    from mpi4py import MPI
-
-    def message(tensor: torch.Tensor) -> Any:
-        """With its datatype, which mpi4py would otherwise work out on every call."""
-        array = (tensor if case.reduces else tensor.view(torch.uint8)).numpy()
-        return [MPI.buffer(array), MPI.Datatype.fromcode(array.dtype.char)]
-
-    world, x = MPI.COMM_WORLD, message(operands.input)
-    out = message(torch.zeros_like(operands.input) if case.is_all_reduce else operands.output)
+    x, out = operands.source, operands.output
+    if case.is_all_reduce:
+        out = torch.zeros_like(x)
     if not case.reduces:
-        return {
-            "out of place": partial(world.Allgather, message(operands.source), out),
-            "in place": partial(world.Allgather, MPI.IN_PLACE, out),
-        }
-    reduce = world.Allreduce if case.is_all_reduce else world.Reduce_scatter_block
-    op = getattr(MPI, case.math_op.name.upper())
-    return {
-        "out of place": partial(reduce, x, out, op),
-        "in place": partial(reduce, MPI.IN_PLACE, x, op),
-    }
+        x, out = x.view(torch.uint8), out.view(torch.uint8)
+    return mpi_worker.make_calls(case.op, case.math_op.name.lower(), x.numpy(), out.numpy())
 
 
 def set_up(

@@ -4,6 +4,7 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import TypeAlias, TypeVar
 
 Call: TypeAlias = Callable[[], object]
@@ -14,6 +15,16 @@ ROUNDS = 9
 # Calls that take seconds get fewer rounds.
 _MIN_ROUNDS = 3
 _PATIENCE_SECONDS = 5
+
+
+@dataclass(frozen=True)
+class TimedElsewhere:
+    """A call that another process makes and times, so that asking for it does not count."""
+
+    seconds: Callable[[int], float]  # Of so many calls.
+
+    def __call__(self) -> None:
+        self.seconds(1)
 
 
 def _batch_size(call: Call, time_batch: Callable[[Call, int], float]) -> int:
@@ -37,6 +48,8 @@ def median_seconds(
     def time_batch(call: Call, repeats: int) -> float:
         synchronize()
         slowest(0)  # So that all start together.
+        if isinstance(call, TimedElsewhere):
+            return slowest(call.seconds(repeats))
         start = time.perf_counter()
         for _ in range(repeats):
             call()

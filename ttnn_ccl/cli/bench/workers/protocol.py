@@ -1,0 +1,42 @@
+"""A worker's side of its talk with the bench: a line of JSON in, and a line out.
+
+To `{"case": {...}}` it answers with the names of its formulations, and to
+`{"formulation": name, "repeats": n}` with the seconds that those calls took. In between it sleeps
+on its pipe.
+"""
+
+import json
+import time
+from collections.abc import Callable, Mapping
+from typing import Any, TextIO, TypeAlias
+
+Batch: TypeAlias = Callable[[int], float]  # The seconds that so many calls take.
+_NAP_SECONDS = 0.002
+_MAX_NAPS = 100
+
+
+def wait_until_idle() -> None:
+    """Thread pools spin for a while after their last task, on cores that the next peer needs."""
+    for _ in range(_MAX_NAPS):
+        before = time.process_time()
+        time.sleep(_NAP_SECONDS)
+        if time.process_time() - before < _NAP_SECONDS / 10:
+            return
+
+
+def serve(set_up: Callable[..., Mapping[str, Batch]], requests: TextIO, replies: TextIO) -> None:
+    """Until the bench closes the pipe, or dies."""
+    batches: Mapping[str, Batch] = {}
+    for line in requests:
+        request = json.loads(line)
+        reply: dict[str, Any]
+        try:
+            if "case" in request:
+                batches = {}  # Frees the last case's memory first.
+                batches = set_up(**request["case"])
+                reply = {"value": list(batches)}
+            else:
+                reply = {"value": batches[request["formulation"]](request["repeats"])}
+        except Exception as error:
+            reply = {"error": str(error).strip().partition("\n")[0] or repr(error)}
+        print(json.dumps(reply), file=replies, flush=True)
