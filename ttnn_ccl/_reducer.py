@@ -5,9 +5,10 @@ from here, since only the package's own ops reach the devices on other hosts.
 """
 
 import numbers
+import os
 import threading
 from collections.abc import Sequence
-from typing import Any, TypeAlias, overload
+from typing import Any, NoReturn, TypeAlias, overload
 
 import torch
 
@@ -44,6 +45,7 @@ class Reducer:
     _cluster_axis: int | None
     _is_in_graph: bool
     _lock: threading.Lock
+    _pid: int  # Of the process that last took the lock.
 
     def __init__(self) -> None:
         raise ArgumentTypeError("Reducer: use alloc_reducer to make a reducer")
@@ -58,7 +60,7 @@ class Reducer:
             index: Integers of any shape. `x` then has a row for each, which goes to the row that it
                 names. Rows may repeat. One plain torch tensor serves all devices.
         """
-        with self._lock:
+        with self._own_lock("update"):
             accumulator = self._live("update")
             if isinstance(x, Tensor) and x._mesh not in (None, self._mesh):
                 raise ArgumentError("update: x is on another mesh than the reducer; move it there")
@@ -72,6 +74,21 @@ class Reducer:
     def __repr__(self) -> str:
         accumulator = self._accumulator
         return f"Reducer({accumulator.describe() if accumulator else 'finalised'})"
+
+    def __reduce__(self) -> NoReturn:
+        # A copy would share the accumulators, which may become the result.
+        raise ArgumentTypeError("Reducer: it cannot be copied or pickled; finalise it first")
+
+    def _own_lock(self, op: str) -> threading.Lock:
+        """The lock, unless a thread of the parent process holds it and will never let go."""
+        pid = os.getpid()
+        if self._lock.locked() and self._pid != pid:
+            raise ArgumentError(
+                f"{op}: another thread was using the reducer when this process was forked; "
+                "allocate a new one"
+            )
+        self._pid = pid
+        return self._lock
 
     def _live(self, op: str) -> _core.Accumulator:
         if self._accumulator is None:
@@ -130,9 +147,12 @@ def _is_capturing(op: str, mesh: MeshDevice) -> bool:
     return mesh.backend == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
-def _number(init: object) -> float | None:
-    if isinstance(init, numbers.Integral) and -(2**63) <= int(init) < 2**63:
-        return int(init)
+def _number(init: object, dtype: torch.dtype) -> float | None:
+    if isinstance(init, numbers.Integral):
+        if -(2**63) <= int(init) < 2**63:
+            return int(init)
+        if dtype == torch.int64:  # As a float, it might round into range.
+            raise ArgumentError(f"alloc_reducer: init is {init}; use a number that fits in int64")
     if isinstance(init, numbers.Real):
         return _fused.as_float(init)
     if init is None or isinstance(init, Tensor | torch.Tensor):
@@ -176,11 +196,11 @@ def alloc_reducer(
     reducer._op, reducer._dtype = operator, to_torch_dtype(name, dtype)
     reducer._cluster_axis = cluster_axis
     reducer._is_in_graph = _is_capturing(name, mesh)
-    reducer._lock = threading.Lock()
+    reducer._lock, reducer._pid = threading.Lock(), os.getpid()
     reducer._accumulator = accumulator = _core.Accumulator(
         mesh._storage, mesh._shape, mesh._local[0], checked_sizes(name, shape),
         torch.empty(0, dtype=reducer._dtype, device="cpu"),
-        operator.value, replication == "none", _number(init), cluster_axis,
+        operator.value, replication == "none", _number(init, reducer._dtype), cluster_axis,
     )  # fmt: skip
     if isinstance(init, torch.Tensor):
         copies = store(name, mesh, [init] * len(mesh._local))
@@ -227,7 +247,7 @@ def finalize_reducer(
         raise ArgumentError(f"{op}: {min(fusion)} is for a fusion; give fusion_op too")
     if dtype is not None and to_torch_dtype(op, dtype) == reducer._dtype and not block_float(dtype):
         dtype = None
-    with reducer._lock:
+    with reducer._own_lock(op):
         result = _finalized(reducer, dim, dtype, fusion_op, fusion)
         reducer._accumulator = None
     return result

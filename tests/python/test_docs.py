@@ -14,6 +14,7 @@ ROOT = Path(__file__).parents[2]
         "README.md",
         "docs/api.md",
         "docs/fused.md",
+        "docs/reducers.md",
         "docs/compute.md",
         "docs/block-floats.md",
         "docs/traces.md",

@@ -11,7 +11,9 @@ import ttnn_ccl
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
-@pytest.mark.parametrize("name", ["mlp_2024", "decoder_block", "mlp_8x4"])
+@pytest.mark.parametrize(
+    "name", ["mlp_2024", "decoder_block", "mlp_8x4", "gradient_accumulation", "embedding_gradient"]
+)
 def test_example_matches_torch(name, backend, monkeypatch, capsys):
     monkeypatch.setenv("TTNN_CCL_BACKEND", backend)
     monkeypatch.setitem(sys.modules, "ttnn", ttnn_ccl)
