@@ -3,6 +3,7 @@
 # Needs no network. Logs and figures go to $OUT (by default build/gpu-check).
 #
 # Usage: scripts/gpu-check.sh [build] [cpp] [python] [sanitize] [bench]     (by default, all)
+# The halves of sanitize are stages too: memcheck and racecheck.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 out=${OUT:-build/gpu-check}
@@ -17,22 +18,38 @@ stage_build() {
     TTNN_CCL_BACKEND=cuda python3 -c "import ttnn_ccl; ttnn_ccl.open_mesh_device()"  # Or all would skip.
 }
 
-stage_cpp() {
+build_cpp_tests() {
   cmake $build -DTTNN_CCL_TESTS=ON ${GTEST_SOURCES:+"-DTTNN_CCL_GTEST_SOURCES=$GTEST_SOURCES"} &&
-    cmake --build $build --target ttnn_ccl_tests &&
-    $build/tests/cpp/ttnn_ccl_tests --gtest_brief=1
+    cmake --build $build --target ttnn_ccl_tests
 }
+
+stage_cpp() { build_cpp_tests && $build/tests/cpp/ttnn_ccl_tests --gtest_brief=1; }
 
 stage_python() {
   OMP_NUM_THREADS=2 python3 -m pytest -q -n 8 -m gpu -k "not real_weights" -rf \
     --tb=short --durations=5 --maxfail=30
 }
 
+sanitize_with() {
+  local sanitizer="compute-sanitizer --tool $1 --error-exitcode 1" status=0
+  build_cpp_tests &&
+    $sanitizer $build/tests/cpp/ttnn_ccl_tests --gtest_brief=1 --gtest_filter='*Atomics*/cuda' ||
+    status=1
+  # Without torch's cache each tensor is an allocation of its own, so an overrun is seen. A CUDA
+  # graph cannot be captured that way.
+  TTNN_CCL_TEST_EXAMPLES=8 PYTORCH_NO_CUDA_MEMORY_CACHING=1 $sanitizer python3 -m pytest -q \
+    tests/python/test_conformance.py tests/python/fused/test_fused.py tests/python/reducers \
+    -m gpu -k "not (shapes or streams or large or graph)" || status=1
+  return $status
+}
+
+stage_memcheck() { sanitize_with memcheck; }
+stage_racecheck() { sanitize_with racecheck; }
+
 stage_sanitize() {
-  # Without torch's cache each tensor is an allocation of its own, so an overrun is seen.
-  TTNN_CCL_TEST_EXAMPLES=8 PYTORCH_NO_CUDA_MEMORY_CACHING=1 compute-sanitizer --error-exitcode 1 \
-    python3 -m pytest -q tests/python/test_conformance.py tests/python/fused/test_fused.py -m gpu \
-    -k "not (shapes or streams or large)"
+  local status=0
+  stage_memcheck || status=1
+  stage_racecheck && return $status
 }
 
 stage_bench() {
@@ -41,6 +58,7 @@ stage_bench() {
     $bench --op all_reduce_fused --peers compiled-stacked,compiled-by-hand &&
     $bench --op all_reduce_fused --execution concurrent --strategy oneshot,twoshot --peers none \
       --rows 1,2,4,8,64,1024 &&
+    $bench --op reducer &&
     $bench --ranks 2 --op all_reduce --sizes 16KiB,16MiB &&
     python3 scripts/bench_llama.py --model random --backend cuda --dtype bfloat16 --devices 8
 }
