@@ -5,6 +5,8 @@ set(TTNN_CCL_CUDA AUTO CACHE STRING "Build the CUDA backend: ON, OFF, or AUTO if
 option(TTNN_CCL_PYTHON "Build the Python extension" OFF)
 option(TTNN_CCL_TESTS "Build the GoogleTest suite" OFF)
 option(TTNN_CCL_WERROR "Treat warnings as errors" OFF)
+option(TTNN_CCL_PRECOMPILE "Precompile system headers, which speeds up a build from scratch" OFF)
+set(TTNN_CCL_SANITIZE "" CACHE STRING "Build with a sanitizer: address (with UBSan) or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
@@ -22,6 +24,7 @@ include_directories(cpp .)
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
+include(cmake/Sanitizers.cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/core/*.cpp cpp/program/*.cpp cpp/algorithms/*.cpp
      cpp/runtime/*.cpp cpp/runtime/cpu/*.cpp cpp/runtime/shm/*.cpp cpp/ops/*.cpp)
@@ -31,6 +34,11 @@ target_compile_features(ttnn_ccl PUBLIC cxx_std_20)
 target_include_directories(ttnn_ccl INTERFACE $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/cpp>
                                               $<INSTALL_INTERFACE:include/ttnn_ccl>)
 target_link_libraries(ttnn_ccl PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+set(common_headers <algorithm> <chrono> <functional> <memory> <mutex> <optional> <span> <sstream>
+                   <variant> <vector>)
+if(TTNN_CCL_PRECOMPILE)
+  target_precompile_headers(ttnn_ccl PRIVATE ${common_headers})
+endif()
 
 include(cmake/CpuKernels.cmake)
 include(cmake/Cuda.cmake)

@@ -2,6 +2,8 @@ PYTHON ?= python3
 VENV ?= .venv
 BUILD ?= build/dev
 WERROR ?= OFF
+CHECKS ?= build
+JOBS ?= $(shell nproc)
 
 BIN := $(abspath $(VENV))/bin
 TOOLS := $(VENV)/.requirements-installed
@@ -15,11 +17,19 @@ install = $(BIN)/pip install --quiet --no-build-isolation --editable '.[llama]' 
 	--config-settings=cmake.define.TTNN_CCL_TESTS=$(1) \
 	--config-settings=cmake.define.TTNN_CCL_WERROR=$(WERROR)
 
-.PHONY: help demo build build-tests test lint format clean
+# The C++ suite alone, without CUDA, in a directory of its own. $(1) is passed to CMake.
+define cpp_suite
+	$(BIN)/cmake -S . -B $(CHECKS)/$@ -G Ninja -DTTNN_CCL_TESTS=ON -DTTNN_CCL_CUDA=OFF \
+		-DTTNN_CCL_PRECOMPILE=ON $(1)
+	$(BIN)/cmake --build $(CHECKS)/$@ --parallel $(JOBS)
+	$(BIN)/ctest --test-dir $(CHECKS)/$@ --parallel $(JOBS) --output-on-failure --no-tests=error
+endef
+
+.PHONY: help demo build build-tests test asan tsan aarch64 lint format clean
 .NOTPARALLEL:
 
 help: ## Show this list
-	@awk -F ':.*## ' 'NF == 2 && /^[a-z]/ {printf "make %-8s%s\n", $$1, $$2}' Makefile
+	@awk -F ':.*## ' 'NF == 2 && /^[a-z]/ {printf "make %-9s%s\n", $$1, $$2}' Makefile
 
 demo: build ## Generate text with a Llama that is sharded over a mesh
 	$(BIN)/ttnn-ccl llama
@@ -37,6 +47,18 @@ test: build-tests ## Build, and run the C++ and the Python tests
 	$(BIN)/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
 	$(BIN)/pytest
 
+asan: $(TOOLS) ## Run the C++ tests under AddressSanitizer and UBSan
+	scripts/get-googletest.sh $(CHECKS)/$@
+	$(call cpp_suite,-DTTNN_CCL_SANITIZE=address)
+
+tsan: $(TOOLS) ## Run the C++ tests under ThreadSanitizer
+	scripts/get-googletest.sh $(CHECKS)/$@
+	$(call cpp_suite,-DTTNN_CCL_SANITIZE=thread)
+
+aarch64: $(TOOLS) ## Cross-compile the C++ tests for AArch64, and run them under qemu
+	scripts/get-googletest.sh $(CHECKS)/$@ --sources
+	$(call cpp_suite,--toolchain cmake/aarch64-linux-gnu.cmake -DTTNN_CCL_WERROR=$(WERROR))
+
 lint: build-tests ## Run ruff, mypy, clang-format and clang-tidy
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
@@ -50,7 +72,8 @@ format: $(TOOLS) ## Format the sources in place
 	@$(BIN)/clang-format -i $(CXX_FILES)
 
 clean: ## Remove what was built, but keep the virtual environment
-	rm -rf $(BUILD) dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
+	rm -rf $(BUILD) $(addprefix $(CHECKS)/,asan tsan aarch64)
+	rm -rf dist .hypothesis .mypy_cache .pytest_cache .ruff_cache
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

@@ -8,7 +8,7 @@ endif()
 find_path(TTNN_CCL_GTEST_SOURCES src/gtest-all.cc
           PATHS ${PROJECT_BINARY_DIR} /usr/src /usr/local/src /opt
           PATH_SUFFIXES googletest/googletest googletest gtest
-          DOC "The folder that holds GoogleTest's src/gtest-all.cc")
+          NO_CMAKE_FIND_ROOT_PATH DOC "The folder that holds GoogleTest's src/gtest-all.cc")
 if(NOT TTNN_CCL_GTEST_SOURCES)
   message(FATAL_ERROR "The C++ tests need GoogleTest. Install it (Debian: libgtest-dev), or set "
                       "TTNN_CCL_GTEST_SOURCES to the folder that holds its src/gtest-all.cc.")

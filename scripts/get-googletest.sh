@@ -1,15 +1,18 @@
 #!/usr/bin/env bash
-# Usage: scripts/get-googletest.sh BUILD
+# Usage: scripts/get-googletest.sh BUILD [--sources]
 #
 # If this machine has no GoogleTest, puts its sources in BUILD/googletest, where CMake looks for
-# them. Nothing is installed, so this needs no root.
+# them. Nothing is installed, so this needs no root. With --sources, for a cross-compiler, a built
+# library does not count.
 set -euo pipefail
 sources=$1/googletest
+needs=${2:-}
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 
 is_present() {
-  [[ -d $sources || -d /usr/src/googletest ]] ||
+  [[ -d $sources || -d /usr/src/googletest ]] && return
+  [[ $needs != --sources ]] &&
     "${CXX:-c++}" -std=c++20 -x c++ - -o "$scratch/probe" -lgtest_main -lgtest -pthread \
       <<<'#include <gtest/gtest.h>' 2>/dev/null
 }

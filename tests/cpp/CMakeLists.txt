@@ -4,6 +4,9 @@ file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
 add_executable(ttnn_ccl_tests ${test_sources})
 target_link_libraries(ttnn_ccl_tests PRIVATE ttnn_ccl GTest::gtest_main)
 target_compile_options(ttnn_ccl_tests PRIVATE -Og)  # Tests take longer to optimise than to run.
+if(TTNN_CCL_PRECOMPILE)
+  target_precompile_headers(ttnn_ccl_tests PRIVATE ${common_headers} <random> <gtest/gtest.h>)
+endif()
 if(TTNN_CCL_HAS_CUDA)
   add_library(test_kernels OBJECT atomics_jobs.cu)
   target_compile_options(test_kernels PRIVATE --expt-relaxed-constexpr -fmad=false)
@@ -12,8 +15,34 @@ if(TTNN_CCL_HAS_CUDA)
   # For NVIDIA's own FP8 and FP4 encoders.
   target_include_directories(ttnn_ccl_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
-add_test(NAME ttnn_ccl_tests COMMAND ttnn_ccl_tests --gtest_brief=1)
 
+set(command ${CMAKE_CROSSCOMPILING_EMULATOR} $<TARGET_FILE:ttnn_ccl_tests> --gtest_brief=1)
+if(TTNN_CCL_SANITIZE STREQUAL "thread")
+  # Instruction sets differ in nothing that threads share.
+  list(APPEND command --gtest_filter=-*/avx*)
+  # ThreadSanitizer cannot start under the wide address randomisation of newer kernels. Some
+  # containers forbid turning that off.
+  execute_process(COMMAND setarch -R true RESULT_VARIABLE refused OUTPUT_QUIET ERROR_QUIET)
+  if(refused EQUAL 0)
+    list(PREPEND command setarch -R)
+  endif()
+endif()
+
+if(TTNN_CCL_SANITIZE OR CMAKE_CROSSCOMPILING)
+  # These runs are slow, so they come in parts for `ctest --parallel`.
+  set(options UBSAN_OPTIONS=print_stacktrace=1 TSAN_OPTIONS=halt_on_error=1)
+  foreach(part RANGE 4)
+    add_test(NAME ttnn_ccl_tests_${part} COMMAND ${command})
+    set_tests_properties(ttnn_ccl_tests_${part} PROPERTIES TIMEOUT 600 ENVIRONMENT
+                         "GTEST_TOTAL_SHARDS=5;GTEST_SHARD_INDEX=${part};${options}")
+  endforeach()
+else()
+  add_test(NAME ttnn_ccl_tests COMMAND ${command})
+endif()
+
+if(TTNN_CCL_SANITIZE)  # It adds symbols of its own.
+  return()
+endif()
 foreach(isa ${TTNN_CCL_ISAS})
   add_test(NAME kernels_${isa}_export_one_table
            COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DOBJECT=$<TARGET_OBJECTS:kernels_${isa}>

@@ -1,0 +1,27 @@
+# Instruments everything that is built. Any finding fails the program.
+if(NOT TTNN_CCL_SANITIZE)
+  return()
+elseif(TTNN_CCL_SANITIZE STREQUAL "address")
+  set(sanitizers -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  # Checks as calls, not inline: GCC takes several times as long over the unrolled kernels otherwise.
+  add_compile_options($<$<COMPILE_LANG_AND_ID:CXX,GNU>:--param=asan-instrumentation-with-call-threshold=0>)
+elseif(TTNN_CCL_SANITIZE STREQUAL "thread")
+  set(sanitizers -fsanitize=thread)
+else()
+  message(FATAL_ERROR "TTNN_CCL_SANITIZE is '${TTNN_CCL_SANITIZE}'; use address or thread.")
+endif()
+if(TTNN_CCL_CUDA OR TTNN_CCL_PYTHON)
+  message(FATAL_ERROR "TTNN_CCL_SANITIZE needs TTNN_CCL_CUDA=OFF and TTNN_CCL_PYTHON=OFF.")
+endif()
+add_compile_options(${sanitizers} -O1 -g1 -fno-omit-frame-pointer)
+add_link_options(${sanitizers})
+
+# ThreadSanitizer cannot see how libgomp orders its threads, so a stand-in takes its place.
+if(TTNN_CCL_SANITIZE STREQUAL "thread")
+  if(NOT CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+    message(FATAL_ERROR "TTNN_CCL_SANITIZE=thread needs GCC.")
+  endif()
+  add_library(visible_openmp STATIC tests/cpp/tsan/openmp.cpp)
+  set_target_properties(OpenMP::OpenMP_CXX PROPERTIES INTERFACE_LINK_LIBRARIES visible_openmp)
+endif()
