@@ -1,0 +1,50 @@
+"""The shapes for which tiled execution has kernels or tiles of their own, bit for bit."""
+
+import pytest
+import reference
+import torch
+from reference import assert_same_bits, per_group
+from targets import distribute, shards_of
+
+import ttnn_ccl as ttnn
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.uint8])
+@pytest.mark.parametrize("width", [1, 3, 6, 32, 33, 40, 48, 2056])
+@pytest.mark.parametrize(("shape", "axis"), [((1, 8), None), ((3, 2), 0), ((2, 11), 1)])
+def test_parts_that_take_turns_in_each_row(backend, dtype, width, shape, axis):
+    devices = shape[0] * shape[1]
+    group = devices if axis is None else shape[axis]
+    rows = 16 * (1 + 100 // width)
+    generator = torch.Generator().manual_seed(width)
+    wholes = [
+        reference.random_values((rows, width * group), dtype, generator) for _ in range(devices)
+    ]
+    parts = [whole[:, :width].contiguous() for whole in wholes]
+    with ttnn.create_mesh_device(shape, backend=backend) as mesh:
+        gathered = shards_of(ttnn.all_gather(distribute(parts, mesh), -1, axis))
+        scattered = shards_of(ttnn.reduce_scatter(distribute(wholes, mesh), -1, cluster_axis=axis))
+    assert_same_bits(gathered, per_group(reference.all_gather, parts, shape, axis, -1))
+    expected = per_group(reference.reduce_scatter, wholes, shape, axis, -1)
+    assert_same_bits(scattered, expected, any_nan=True)
+
+
+@pytest.mark.parametrize("width", [16, 17, 20, 33, 500])
+def test_inner_dims_beyond_the_cache(backend, width):
+    generator = torch.Generator().manual_seed(width)
+    rows = (400_000 // width) | 1
+    wholes = [torch.randint(-99, 99, (rows, 4 * width), generator=generator) / 1 for _ in range(4)]
+    parts = [whole[:, :width].contiguous() for whole in wholes]
+    with ttnn.create_mesh_device((1, 4), backend=backend) as mesh:
+        gathered = shards_of(ttnn.all_gather(distribute(parts, mesh), -1))
+        scattered = shards_of(ttnn.reduce_scatter(distribute(wholes, mesh), -1))
+    assert_same_bits(gathered, [torch.cat(parts, -1)] * 4)
+    assert_same_bits(scattered, [part.contiguous() for part in sum(wholes).chunk(4, -1)])
+
+
+def test_unequal_shards_of_several_slabs_reach_an_odd_number_of_devices(backend):
+    lengths = [(2 << 20) + 4, 1024, (1 << 20) - 4]
+    parts = [torch.arange(length, dtype=torch.int32) + i for i, length in enumerate(lengths)]
+    with ttnn.create_mesh_device((1, 3), backend=backend) as mesh:
+        gathered = shards_of(ttnn.all_gather(distribute(parts, mesh), 0))
+    assert_same_bits(gathered, [torch.cat(parts)] * 3)
