@@ -43,12 +43,12 @@ void run_on_gpu(const MessageJob& job, int threads);
 
 template <class Format, ReduceType kOp>
 TTNN_JOB void combine_entries(const CombineJob& job, int thread, int threads) {
-  using namespace kernels;
+  using kernels::atomic_combine, kernels::MemoryOrder, kernels::Scope;
   using Stored = typename Format::Stored;
   for (int round = 0; round < job.rounds; ++round) {
     for (int i = thread; i < job.entries; i += threads) {
       Stored& target = static_cast<Stored*>(job.targets)[i % job.elements];
-      const auto value = to_wide<Format>(static_cast<const Stored*>(job.values)[i]);
+      const auto value = kernels::to_wide<Format>(static_cast<const Stored*>(job.values)[i]);
       static_cast<Stored*>(job.olds)[i] =
           job.is_relaxed
               ? atomic_combine<kOp, Format, MemoryOrder::Relaxed, Scope::Gpu>(target, value)
@@ -96,7 +96,7 @@ TTNN_JOB void take_turns(const MessageJob& job, int thread, int threads) {
       if (nanoseconds_after_pause() > deadline) return;
     }
     for (int i = 0; i < job.words; ++i) ++job.message[i];
-    kernels::atomic_store<MemoryOrder::Release>(turn, static_cast<Turn>(own + 1));
+    kernels::atomic_store<MemoryOrder::Release>(turn, static_cast<Turn>(Turn{1} + own));
   }
 }
 

@@ -58,6 +58,7 @@ class Atomics : public testing::TestWithParam<std::string> {
 #endif
     std::atomic<int> started = 0;
     std::vector<std::jthread> team;
+    team.reserve(count);
     for (int thread = 0; thread < count; ++thread) {
       team.emplace_back([&, thread] {
         // Or the first would be done before the last began.
@@ -74,7 +75,7 @@ class Atomics : public testing::TestWithParam<std::string> {
     const auto elements = static_cast<int>(targets.size());
     // One guard before the targets leaves the first in a word's upper half, and two leave the last
     // in a lower half.
-    const int before = is_relaxed ? 1 : 2;
+    const std::int64_t before = is_relaxed ? 1 : 2;
     targets.insert(targets.begin(), before, kGuard);
     targets.push_back(kGuard);
     const Tensor guarded = tensor_of(dtype, targets);
@@ -114,8 +115,9 @@ class Atomics : public testing::TestWithParam<std::string> {
   /// Every target starts as `first`, and takes `common` many times and `rare` once in their midst.
   void expect_result(DType dtype, ReduceType op, double first, double common, double rare,
                      double result) const {
-    Shard values(kElements * 200, encode(dtype, common));
-    std::fill_n(values.begin() + kElements * 100, kElements, encode(dtype, rare));
+    constexpr std::int64_t kHalf = std::int64_t{100} * kElements;
+    Shard values(2 * kHalf, encode(dtype, common));
+    std::fill_n(values.begin() + kHalf, kElements, encode(dtype, rare));
     for (const bool is_relaxed : {true, false}) {
       const Shard targets(kElements, encode(dtype, first));
       for (const Bits got : combine(dtype, op, is_relaxed, targets, values).targets) {
@@ -138,7 +140,7 @@ TEST_P(Atomics, NoAdditionIsLostAmongNeighbours) {
   const int half = on_gpu() ? threads() : threads() * kElements;
   for (const DType dtype : kDTypes) {
     Shard values(half, number(dtype, 1));
-    values.resize(2 * half, number(dtype, -1));
+    values.insert(values.end(), half, number(dtype, -1));
     Shard targets;
     for (int i = 1; i <= kElements; ++i) targets.push_back(number(dtype, i));
     for (const bool is_relaxed : {true, false}) {
