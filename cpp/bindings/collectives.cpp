@@ -15,7 +15,7 @@ void bind(py::module_& module, const char* name, Op op) {
              [name, op](const std::shared_ptr<MeshDevice>& mesh, py::handle shards,
                         AxisSet replicated, int results, py::handle output, py::handle cluster_axis,
                         int topology, py::handle num_links, Own... own) {
-               const torch::Profiled profiled(name);
+               const OpScope scope(name);
                TorchHost host(name, mesh, static_cast<TorchHost::Results>(results));
                const Tensor input = host.input(shards, replicated);
                CallOptions options;
@@ -38,7 +38,7 @@ py::tuple fused(const std::shared_ptr<MeshDevice>& mesh, py::handle shards, Axis
                 py::handle bias, py::handle scale, double eps, bool swizzled, int strategy,
                 py::handle cluster_axis) {
   constexpr const char* kOp = "all_reduce_fused";
-  const torch::Profiled profiled(kOp);
+  const OpScope scope(kOp);
   TorchHost host(kOp, mesh, static_cast<TorchHost::Results>(results));
   const auto operand = [&](py::handle given, const char* name) -> std::optional<Tensor> {
     if (given.is_none()) return std::nullopt;

@@ -15,7 +15,7 @@ class Buffers {
  public:
   Buffers(std::string_view op, const FlatCollectives& group)
       : op_(op),
-        profiled_(op),
+        scope_(op),
         ranks_(group.communicator()->size()),
         rank_(group.communicator()->rank()) {}
 
@@ -63,7 +63,7 @@ class Buffers {
   template <class Call>
   void run(const Call& call) {
     {
-      const py::gil_scoped_release released;
+      const WithoutGil released;
       call(kind_);
     }
     for (const auto& [target, copy] : write_backs_) target.attr("detach")().attr("copy_")(copy);
@@ -90,7 +90,8 @@ class Buffers {
 
   bool is_plain(py::handle tensor, const dlpack::View& view) const {
     const auto address = reinterpret_cast<std::uintptr_t>(data_of(view));
-    return torch::is_dense(tensor, view, 0) && address % element_size(kind_.dtype) == 0;
+    return torch::is_dense(tensor, view, 0) && !torch::is_negated(tensor) &&
+           address % element_size(kind_.dtype) == 0;
   }
   static Part part_of(const dlpack::View& view) {
     return {data_of(view), volume({view.shape, static_cast<std::size_t>(view.rank)})};
@@ -112,7 +113,7 @@ class Buffers {
   }
 
   std::string_view op_;
-  torch::Profiled profiled_;
+  OpScope scope_;
   int ranks_;
   int rank_;
   py::handle first_;
@@ -180,8 +181,8 @@ void all_to_all_tensors(FlatCollectives& group, py::handle outputs, py::handle i
 }
 
 void barrier(FlatCollectives& group) {
-  const torch::Profiled profiled("barrier");
-  const py::gil_scoped_release released;
+  const OpScope scope("barrier");
+  const WithoutGil released;
   group.barrier();
 }
 
@@ -199,7 +200,7 @@ std::shared_ptr<FlatCollectives> join(int descriptor, int rank, int size, std::i
 }  // namespace
 
 void bind_distributed(py::module_& module) {
-  const py::call_guard<py::gil_scoped_release> without_gil;
+  const py::call_guard<WithoutGil> without_gil;
   module.def("create_segment",
              [](int size) { return shm::Segment::create(shm::Group::segment_bytes(size)); });
   py::class_<FlatCollectives, std::shared_ptr<FlatCollectives>>(module, "Communicator")

@@ -32,7 +32,7 @@ py::object empty(const std::shared_ptr<MeshDevice>& mesh, std::vector<Shape> sha
 }  // namespace
 
 void bind_mesh(py::module_& module) {
-  const py::call_guard<py::gil_scoped_release> without_gil;
+  const py::call_guard<WithoutGil> without_gil;
   py::class_<MeshDevice, std::shared_ptr<MeshDevice>>(module, "Mesh")
       .def(py::init(&open))
       .def_static("across", &span)

@@ -68,6 +68,7 @@ void bind_machine(py::module_& module) {
 PYBIND11_MODULE(_core, module) {
   using namespace ttnn_ccl::bindings;  // NOLINT(google-build-using-namespace)
   py::register_local_exception_translator(translate_errors);
+  py::module_::import("atexit").attr("register")(py::cpp_function(&let_ops_end));
   bind_machine(module);
   bind_distributed(module);
   bind_mesh(module);

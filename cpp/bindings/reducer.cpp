@@ -41,7 +41,7 @@ class TorchAccumulator {
   /// Returns the cluster_axis, in a tuple, of a collective that must come first. The update is then
   /// given again, with `is_collected`.
   py::object update(const Operand& x, const std::optional<Operand>& rows, bool is_collected) {
-    const torch::Profiled profiled("update_reducer");
+    const OpScope scope("update_reducer");
     TorchHost host("update", mesh_, kStack);
     const Tensor values = host.input(x.first, x.second, "x");
     std::optional<Tensor> index;

@@ -108,7 +108,7 @@ py::object run(const char* name, py::handle tensor, py::handle cluster_axis, py:
 
   // Another thread may deallocate the tensor while the op has let go of the GIL.
   const auto data = py::reinterpret_borrow<py::object>(in.data.of(tensor));
-  const torch::Profiled profiled(name);
+  const OpScope scope(name);
   TorchHost host(name, core.cast<std::shared_ptr<MeshDevice>>(), TorchHost::Results::Stack);
   const CallOptions options{
       .cluster_axis = to_optional_integer(name, "cluster_axis", cluster_axis),

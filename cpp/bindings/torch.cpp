@@ -96,14 +96,19 @@ std::string first_line(const py::error_already_set& error) {
   return text.substr(0, text.find('\n'));
 }
 
-/// Runs `allocate`, whose RuntimeError can only mean that memory ran out.
+/// Runs `allocate`. torch's CPU allocator has no type of error of its own.
 template <class Allocate>
 py::object allocating(const Allocate& allocate) {
   try {
     return allocate();
   } catch (const py::error_already_set& error) {
     if (!error.matches(PyExc_RuntimeError)) throw;
-    fail<OutOfMemoryError>("out of memory: ", first_line(error));
+    const std::string reason = first_line(error);
+    if (reason.find("memory") == std::string::npos &&
+        reason.find("overflow") == std::string::npos) {
+      fail<Error>("torch cannot allocate: ", reason);
+    }
+    fail<OutOfMemoryError>("out of memory: ", reason);
   }
 }
 
@@ -119,7 +124,9 @@ DType core_dtype(const dlpack::View& view) {
 }
 
 ElementType element_type(py::handle tensor, const dlpack::View& view) {
-  return {core_dtype(view), view.dtype, tensor.attr(library().dtype)};
+  const DType core = core_dtype(view);
+  return is_reducible(core) ? element_type(core)
+                            : ElementType{core, view.dtype, tensor.attr(library().dtype)};
 }
 
 ElementType element_type(DType dtype) {
@@ -148,12 +155,12 @@ dlpack::View view_of(std::string_view op, py::handle tensor) {
   return view;
 }
 
+bool is_negated(py::handle tensor) {
+  return checked(PyObject_CallMethodNoArgs(tensor.ptr(), library().is_neg.ptr())).ptr() == Py_True;
+}
+
 bool is_dense(py::handle tensor, const dlpack::View& view, int first_dim) {
-  // torch may hold a negation or a conjugation back, as a flag on the tensor.
-  if (checked(PyObject_CallMethodNoArgs(tensor.ptr(), library().is_neg.ptr())).ptr() == Py_True ||
-      (view.dtype.code == TypeCode::Complex && tensor.attr("is_conj")().cast<bool>())) {
-    return false;
-  }
+  if (view.dtype.code == TypeCode::Complex && tensor.attr("is_conj")().cast<bool>()) return false;
   std::int64_t expected = 1;
   bool dense = true;
   for (int dim = view.rank - 1; dim >= first_dim; --dim) {
@@ -215,19 +222,8 @@ Stream current_stream(int gpu) {
   return stream;
 }
 
-Profiled::Profiled(std::string_view op) {
-  const Library& torch = library();
-  if (PyDict_GetItem(torch.profiler.ptr(), torch.is_profiling.ptr()) != Py_True) return;
-  const py::object record = py::module_::import("ttnn_ccl._profiling").attr("profiled")(op);
-  record.attr("__enter__")();
-  exit_ = record.attr("__exit__");
-}
-
-Profiled::~Profiled() {
-  if (!exit_) return;
-  PyObject* const result =
-      PyObject_CallFunctionObjArgs(exit_.ptr(), Py_None, Py_None, Py_None, nullptr);
-  result != nullptr ? Py_DecRef(result) : PyErr_WriteUnraisable(exit_.ptr());
+bool is_profiling() {
+  return PyDict_GetItem(library().profiler.ptr(), library().is_profiling.ptr()) == Py_True;
 }
 
 }  // namespace ttnn_ccl::bindings::torch

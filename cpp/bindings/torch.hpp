@@ -8,6 +8,7 @@
 #include <string_view>
 
 #include "bindings/dlpack.hpp"
+#include "bindings/scope.hpp"
 #include "core/error.hpp"
 #include "core/shape.hpp"
 #include "runtime/executor.hpp"
@@ -39,7 +40,11 @@ bool is_tensor(py::handle object);
 /// Valid until the tensor is changed or freed.
 dlpack::View view_of(std::string_view op, py::handle tensor);
 
-/// Whether the memory of dims `first_dim` and up holds the values in row-major order.
+/// torch may hold a negation back, as a flag on the tensor.
+bool is_negated(py::handle tensor);
+
+/// Whether the memory of dims `first_dim` and up holds the values in row-major order, up to a
+/// negation.
 bool is_dense(py::handle tensor, const dlpack::View& view, int first_dim);
 py::object dense_copy(py::handle tensor);
 
@@ -52,17 +57,7 @@ py::object allocate_on(int gpu, const ElementType& type, const Shape& shape, con
 
 Stream current_stream(int gpu);
 
-/// While it lives, torch.profiler sees a call named ttnn_ccl::`op`. Needs the GIL at both ends.
-class Profiled {
- public:
-  explicit Profiled(std::string_view op);
-  ~Profiled();
-  Profiled(const Profiled&) = delete;
-  Profiled& operator=(const Profiled&) = delete;
-
- private:
-  py::object exit_;
-};
+bool is_profiling();
 
 }  // namespace torch
 }  // namespace ttnn_ccl::bindings

@@ -52,7 +52,10 @@ dlpack::View TorchHost::dense_view(py::handle tensor, int device, int first_dim,
       fail(shard(), " overlaps another of its shards; give each device memory of its own");
     }
   }
-  if (torch::is_dense(tensor, view, first_dim)) return view;
+  // Only the package makes stacks, and it holds no negation back.
+  if (torch::is_dense(tensor, view, first_dim) && (first_dim > 0 || !torch::is_negated(tensor))) {
+    return view;
+  }
   if (is_output) strided_outputs_.push_back(data_of(view));
 
   const py::handle copy = copies_.emplace_back(torch::dense_copy(tensor));
@@ -221,7 +224,7 @@ Tensor TorchHost::allocate_on_gpu(const torch::ElementType& type, ShardShapes sh
 }
 
 void TorchHost::run_blocking(const std::function<void()>& work) {
-  const py::gil_scoped_release released;
+  const WithoutGil released;
   work();
 }
 

@@ -235,6 +235,7 @@ void Accumulator::add(const Tensor& values, const Tensor* index, Host& host) {
   };
   launch(mesh, std::move(update), total_of, host);
   layout_ = std::move(after);
+  rule_.descends = !rule_.descends;
   is_blank_ = false;
 }
 

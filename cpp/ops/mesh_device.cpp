@@ -7,6 +7,7 @@
 #include "kernels/common/atomics.hpp"
 #include "runtime/cpu/executors.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/fork.hpp"
 #include "runtime/shm/communicator.hpp"
 #include "runtime/update.hpp"
 
@@ -22,7 +23,8 @@ MeshDevice::MeshDevice(MeshShape shape, MeshOptions options)
       execution_(
           options.execution.value_or(gpus_.size() > 1 ? Execution::Concurrent : Execution::Tiled)),
       programs_(build_program),
-      processes_(std::move(options.processes)) {
+      processes_(std::move(options.processes)),
+      fork_depth_(fork_depth()) {
   if (options.timeout.count() <= 0) {
     fail("open_mesh_device: timeout ", options.timeout.count(), " ms must be positive");
   }
@@ -69,6 +71,9 @@ std::optional<int> MeshDevice::gpu_of(int device) const {
 }
 
 std::shared_ptr<Executor> MeshDevice::executor(std::string_view op) const {
+  if (!gpus_.empty() && fork_depth() != fork_depth_) {
+    fail(op, ": the mesh is on a GPU, which a forked child cannot use; use the spawn start method");
+  }
   const std::scoped_lock lock(mutex_);
   if (!executor_) fail(op, ": the ", shape_, " mesh is closed; open a new one");
   return executor_;

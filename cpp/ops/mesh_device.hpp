@@ -70,6 +70,7 @@ class MeshDevice {
   ProgramCache programs_;
   std::shared_ptr<shm::Communicator> processes_;
   std::optional<int> own_device_;
+  int fork_depth_;
   mutable std::mutex mutex_;
   std::shared_ptr<Executor> executor_;
   std::shared_ptr<BadIndex> bad_index_;

@@ -14,12 +14,6 @@ namespace {
 
 using DenseCall = TiledCall<kSmallMesh>;
 
-// A copy passes over a slab of its chunk once for each two receivers. Only the first pass reads
-// memory and the others find the slab in L2, so the memory seldom turns between reading and
-// writing.
-constexpr int kSlabTiles = (4 << 20) / kTileBytes;
-constexpr int kReceiversPerPass = 2;
-
 __global__ void __launch_bounds__(kTileThreads)
     copy_chunks(const __grid_constant__ DenseCall call) {
   const TiledTask& task = call.tasks[blockIdx.z % call.task_count];

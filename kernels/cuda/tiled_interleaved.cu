@@ -15,6 +15,11 @@ struct InterleavedCall {
   std::int64_t whole_bytes;
   unsigned run;  ///< The bytes of a part in one row.
   unsigned group_size;
+  unsigned group_count;
+  unsigned receivers_per_pass;
+  struct {
+    unsigned rows, ranks, columns;
+  } step;  ///< From one of a thread's pieces to the next.
   std::byte* parts[kSmallMesh];
   std::byte* wholes[kSmallMesh];
 };
@@ -24,18 +29,24 @@ template <class Piece>
 struct Pieces {
   static constexpr int kCount = kPackBytes / sizeof(Piece);
 
-  __device__ Pieces(const InterleavedCall& call, std::int64_t begin) {
-    const unsigned row_bytes = call.run * call.group_size;
-    const std::int64_t first_row = quotient(begin, row_bytes);
-    const auto first_column = static_cast<unsigned>(begin - first_row * row_bytes);
+  /// `parts` are those of the group, and the tile starts at byte `begin` of the whole.
+  __device__ Pieces(const InterleavedCall& call, std::byte* const* parts, std::int64_t begin) {
+    const std::int64_t first = begin + slot(0) * sizeof(Piece);
+    const std::int64_t turn = quotient(first, call.run);
+    const std::int64_t row = quotient(turn, call.group_size);
+    auto column = static_cast<unsigned>(first - turn * call.run);
+    auto rank = static_cast<unsigned>(turn - row * call.group_size);
+    std::int64_t row_start = row * call.run;
     TTNN_UNROLL
     for (int i = 0; i < kCount; ++i) {
-      const unsigned in_tile = slot(i) * sizeof(Piece);
-      const unsigned column = first_column + in_tile;
-      const unsigned turn = column / call.run;
-      std::byte* const place = call.parts[blockIdx.y * call.group_size + turn % call.group_size] +
-                               (first_row + turn / call.group_size) * call.run + column % call.run;
-      at[i] = begin + in_tile < call.whole_bytes ? reinterpret_cast<Piece*>(place) : nullptr;
+      const bool inside = begin + slot(i) * sizeof(Piece) < call.whole_bytes;
+      at[i] = inside ? reinterpret_cast<Piece*>(parts[rank] + row_start + column) : nullptr;
+      // A sum with carries, as a division for each piece would cost more than moving it.
+      column += call.step.columns;
+      rank += call.step.ranks;
+      row_start += call.step.rows * call.run;
+      if (column >= call.run) column -= call.run, ++rank;
+      if (rank >= call.group_size) rank -= call.group_size, row_start += call.run;
     }
   }
 
@@ -53,9 +64,13 @@ template <class Piece>
 __global__ void __launch_bounds__(kTileThreads)
     gather_rows(const __grid_constant__ InterleavedCall call) {
   __shared__ Raw tile[kTileThreads];
-  const std::int64_t begin = std::int64_t{blockIdx.x} * kTileBytes;
+  const unsigned first_device = blockIdx.z % call.group_count * call.group_size;
+  const auto begin =
+      std::int64_t{blockIdx.z / call.group_count * kSlabTiles + blockIdx.x} * kTileBytes;
   const std::int64_t at = begin + threadIdx.x * kPackBytes;
-  const Pieces<Piece> pieces(call, begin);
+  const Pieces<Piece> pieces(call, call.parts + first_device, begin);
+  const unsigned first = blockIdx.y * call.receivers_per_pass;
+  const unsigned end = min(first + call.receivers_per_pass, call.group_size);
   await_previous_kernel();
 
   Piece loaded[pieces.kCount];
@@ -67,8 +82,9 @@ __global__ void __launch_bounds__(kTileThreads)
   pieces.synchronize();
   if (at >= call.whole_bytes) return;
   const Raw raw = tile[threadIdx.x];
-  for (unsigned i = 0; i < call.group_size; ++i) {
-    __stcs(reinterpret_cast<Raw*>(call.wholes[blockIdx.y * call.group_size + i] + at), raw);
+#pragma unroll 2
+  for (unsigned i = first; i < end; ++i) {
+    __stcs(reinterpret_cast<Raw*>(call.wholes[first_device + i] + at), raw);
   }
 }
 
@@ -79,6 +95,7 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   const std::int64_t begin = std::int64_t{blockIdx.x} * kTileBytes;
   const std::int64_t at = begin + threadIdx.x * kPackBytes;
   std::byte* const* const wholes = call.wholes + blockIdx.y * call.group_size;
+  std::byte* const* const parts = call.parts + blockIdx.y * call.group_size;
   const auto sum = [&] {
     await_previous_kernel();
     if (at >= call.whole_bytes) return Raw{};
@@ -88,12 +105,12 @@ __global__ void __launch_bounds__(kTileThreads, 4)
   };
 
   if constexpr (std::is_same_v<Piece, Raw>) {  // One address can be found during the wait.
-    Raw* const place = Pieces<Raw>(call, begin).at[0];
+    Raw* const place = Pieces<Raw>(call, parts, begin).at[0];
     const Raw raw = sum();
     if (place) *place = raw;
   } else {
     tile[threadIdx.x] = sum();
-    const Pieces<Piece> pieces(call, begin);
+    const Pieces<Piece> pieces(call, parts, begin);
     pieces.synchronize();
     TTNN_UNROLL
     for (int i = 0; i < pieces.kCount; ++i) {
@@ -109,9 +126,10 @@ const Window& whole_window(const TiledCall<kSmallMesh>& call, const TiledTask& t
 }
 
 int piece_bytes(const TiledCall<kSmallMesh>& call) {
-  return std::min_element(call.tasks, call.tasks + call.task_count,
-                          [](auto& a, auto& b) { return a.access_bytes < b.access_bytes; })
-      ->access_bytes;
+  int bytes = kPackBytes;
+  for (int i = 0; i < call.task_count; ++i)
+    bytes = std::min<int>(bytes, call.tasks[i].access_bytes);
+  return bytes == 8 ? 4 : bytes;  // One kernel less to compile.
 }
 
 template <class Piece>
@@ -127,7 +145,8 @@ bool is_interleaved(const TiledCall<kSmallMesh>& call) {
   const int size = call.group_size;
   const std::int64_t count = call.tasks[0].bytes.count;
   const std::int64_t run = whole_window(call, call.tasks[0]).run;
-  if (call.task_count % size != 0 || run * size > INT32_MAX || count * size % kPackBytes != 0) {
+  if (call.task_count % size != 0 || run > INT32_MAX || count * size % kPackBytes != 0 ||
+      ceil_div(count * size, kSlabTiles * kTileBytes) * (call.task_count / size) > kMaxGridHeight) {
     return false;
   }
   for (int i = 0; i < call.task_count; ++i) {
@@ -154,15 +173,26 @@ cudaError_t launch_interleaved(const TiledCall<kSmallMesh>& call, Queue queue) {
   rows.whole_bytes = call.tasks[0].bytes.count * call.group_size;
   rows.run = whole_window(call, call.tasks[0]).run;
   rows.group_size = call.group_size;
+  rows.group_count = call.task_count / call.group_size;
   std::copy_n(gathers(call) ? call.inputs : call.outputs, call.task_count, rows.parts);
   std::copy_n(gathers(call) ? call.outputs : call.inputs, call.task_count, rows.wholes);
 
   const int bytes = piece_bytes(call);
+  const unsigned step = kTileThreads * bytes;
+  rows.step = {step / rows.run / rows.group_size, step / rows.run % rows.group_size,
+               step % rows.run};
+  // Small pieces cost too much to collect once for each pass.
+  rows.receivers_per_pass = bytes == kPackBytes ? kReceiversPerPass : rows.group_size;
+
   auto kernel = gather_rows<std::uint8_t>;  // No sum has elements that small.
-  if (bytes >= 2) kernel = kernel_for<std::uint16_t>(call);
-  if (bytes >= 4) kernel = kernel_for<std::uint32_t>(call);
+  if (bytes == 2) kernel = kernel_for<std::uint16_t>(call);
+  if (bytes == 4) kernel = kernel_for<std::uint32_t>(call);
   if (bytes == kPackBytes) kernel = kernel_for<Raw>(call);
-  const dim3 grid(ceil_div(rows.whole_bytes, kTileBytes), call.task_count / call.group_size);
+  const std::int64_t tiles = ceil_div(rows.whole_bytes, kTileBytes);
+  const dim3 grid = gathers(call) ? dim3(std::min<std::int64_t>(tiles, kSlabTiles),
+                                         ceil_div(rows.group_size, rows.receivers_per_pass),
+                                         ceil_div(tiles, kSlabTiles) * rows.group_count)
+                                  : dim3(tiles, rows.group_count);
   return start(kernel, rows, {.grid = grid, .threads = kTileThreads}, queue);
 }
 

@@ -41,15 +41,20 @@ __device__ __forceinline__ Raw encode(DType dtype, const Elements<Wide>& first) 
   });
 }
 
-/// Updates `count` elements of `total`, a power of two, from element `at`.
-template <class Wide, class Call>
+/// Updates `count` elements of `total`, a power of two, from element `at`. A tree takes twice the
+/// registers, so only float sums of several shares have one.
+template <class Wide, bool kHasTree, class Call>
 __device__ __forceinline__ void update_elements(const Call& call, const Total& total,
                                                 std::int64_t at, int count) {
   const UpdateRule& rule = call.rule;
   std::byte* const place = total.data + at * call.total_size;
   const std::int64_t from = (total.rows.begin * rule.width + at) * call.value_size;
   const auto load = [&](int i) {
-    return load_raw(call.shares[total.share(i)].values + from, count * call.value_size);
+    const std::byte* const values = call.shares[total.share(i)].values + from;
+    const int bytes = count * call.value_size;
+    // Streaming loads leave the cache to the totals.
+    return bytes == kPackBytes ? __ldcs(reinterpret_cast<const Raw*>(values))
+                               : load_raw(values, bytes);
   };
   const auto combined = [&](const Elements<Wide>& a, const Elements<Wide>& b) {
     return visit_update_operator(rule.op, [&](auto op) { return combine<op.value>(a, b); });
@@ -57,7 +62,7 @@ __device__ __forceinline__ void update_elements(const Call& call, const Total& t
 
   const Raw held = total.restarts ? Raw{} : load_raw(place, count * call.total_size);
   Elements<Wide> given{};
-  if (std::is_same_v<Wide, float> && total.shares > 1 && rule.op == ReduceType::Sum) {
+  if constexpr (kHasTree) {
     given = reduce_tree<ReduceType::Sum>(total.shares, [&](int first) {
       Pack<Raw, kOctet> raw{};
       TTNN_UNROLL
@@ -80,18 +85,19 @@ __device__ __forceinline__ void update_elements(const Call& call, const Total& t
   store_raw(place, encode<Wide>(rule.total, value), count * call.total_size);
 }
 
-template <class Wide, int kCapacity>
-__global__ void __launch_bounds__(kThreads, 4)
+template <class Wide, bool kHasTree, int kCapacity>
+__global__ void __launch_bounds__(kThreads, kHasTree ? 4 : 6)
     update_dense(const __grid_constant__ UpdateCall<kCapacity> call) {
   constexpr int kTile = kThreads * kElements<Wide>;
-  const Total& total = call.totals[blockIdx.y];
-  const std::int64_t begin = std::int64_t{blockIdx.x} * kTile;
+  const bool descends = call.rule.descends;
+  const Total& total = call.totals[descends ? gridDim.y - 1 - blockIdx.y : blockIdx.y];
+  const auto begin = std::int64_t{descends ? gridDim.x - 1 - blockIdx.x : blockIdx.x} * kTile;
   const std::int64_t end = min(begin + kTile, total.rows.size() * call.rule.width);
   const int count = call.aligned && end % kElements<Wide> == 0 ? kElements<Wide> : 1;
   await_previous_kernel();
 #pragma unroll 1
   for (auto at = begin + threadIdx.x * count; at < end; at += kThreads * count) {
-    update_elements<Wide>(call, total, at, count);
+    update_elements<Wide, kHasTree>(call, total, at, count);
   }
 }
 
@@ -151,7 +157,11 @@ cudaError_t launch_in(const UpdateCall<kCapacity>& call, Queue queue) {
   if (!rule.is_indexed) {
     const dim3 grid(ceil_div(most_rows * rule.width, kThreads * kElements<Wide>), call.total_count);
     if (grid.x == 0) return cudaSuccess;
-    return start(update_dense<Wide, kCapacity>, call, {.grid = grid, .threads = kThreads}, queue);
+    constexpr bool kIsFloat = std::is_same_v<Wide, float>;
+    const auto kernel = rule.op == ReduceType::Sum && call.totals[0].shares > 1
+                            ? update_dense<Wide, kIsFloat, kCapacity>
+                            : update_dense<Wide, false, kCapacity>;
+    return start(kernel, call, {.grid = grid, .threads = kThreads}, queue);
   }
   if (most_entries == 0) return cudaSuccess;
   constexpr std::int64_t kMaxReadersOfAnEntry = 128;

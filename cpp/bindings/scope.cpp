@@ -1,0 +1,68 @@
+#include "bindings/scope.hpp"
+
+#include <cxxabi.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <optional>
+#include <thread>
+#include <utility>
+
+#include "bindings/torch.hpp"
+#include "runtime/fork.hpp"
+
+namespace ttnn_ccl::bindings {
+namespace {
+
+// The GIL guards these.
+int ops_under_way = 0;
+int counted_at_fork_depth = 0;
+std::optional<std::thread::id> exiting_thread;
+
+/// A forked child has none of the threads that were counted.
+int& count_of_ops() {
+  if (std::exchange(counted_at_fork_depth, fork_depth()) != fork_depth()) ops_under_way = 0;
+  return ops_under_way;
+}
+
+}  // namespace
+
+OpScope::OpScope(std::string_view op) {
+  if (exiting_thread && *exiting_thread != std::this_thread::get_id()) {
+    fail<Error>(op, ": the interpreter is exiting; end this thread before the main one");
+  }
+  if (torch::is_profiling()) {
+    const py::object record = py::module_::import("ttnn_ccl._profiling").attr("profiled")(op);
+    record.attr("__enter__")();
+    end_record_ = record.attr("__exit__");
+  }
+  ++count_of_ops();
+}
+
+OpScope::~OpScope() {
+  --count_of_ops();
+  if (!end_record_) return;
+  PyObject* const result =
+      PyObject_CallFunctionObjArgs(end_record_.ptr(), Py_None, Py_None, Py_None, nullptr);
+  result != nullptr ? Py_DecRef(result) : PyErr_WriteUnraisable(end_record_.ptr());
+}
+
+void let_ops_end() {
+  using namespace std::chrono_literals;
+  exiting_thread = std::this_thread::get_id();
+  const auto deadline = std::chrono::steady_clock::now() + 5s;
+  while (count_of_ops() > 0 && std::chrono::steady_clock::now() < deadline) {
+    const WithoutGil released;
+    std::this_thread::sleep_for(1ms);
+  }
+}
+
+void WithoutGil::take_gil(PyThreadState* state) {
+  try {
+    PyEval_RestoreThread(state);
+  } catch (const abi::__forced_unwind&) {
+    while (true) pause();  // As Python itself does from 3.14 on.
+  }
+}
+
+}  // namespace ttnn_ccl::bindings

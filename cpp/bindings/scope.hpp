@@ -1,0 +1,44 @@
+// What surrounds a call from Python: its name in a profile, the GIL, and the interpreter's exit.
+//
+// Once an interpreter is exiting, a daemon thread that asks for the GIL is ended by unwinding its
+// stack, which aborts the process at the first destructor on the way.
+#pragma once
+
+#include <pybind11/pybind11.h>
+
+#include <string_view>
+
+namespace ttnn_ccl::bindings {
+
+/// Lives as long as an op, and needs the GIL at both ends. torch.profiler sees it as
+/// ttnn_ccl::`op`, and an exiting interpreter waits for it.
+class OpScope {
+ public:
+  explicit OpScope(std::string_view op);
+  ~OpScope();
+  OpScope(const OpScope&) = delete;
+  OpScope& operator=(const OpScope&) = delete;
+
+ private:
+  pybind11::object end_record_;
+};
+
+/// For atexit. Refuses further ops of other threads, and gives those under way a while to end.
+void let_ops_end();
+
+/// Releases the GIL while it lives. If the interpreter has gone by then, the thread sleeps for
+/// good.
+class WithoutGil {
+ public:
+  WithoutGil() : state_(PyEval_SaveThread()) {}
+  ~WithoutGil() { take_gil(state_); }
+  WithoutGil(const WithoutGil&) = delete;
+  WithoutGil& operator=(const WithoutGil&) = delete;
+
+ private:
+  static void take_gil(PyThreadState* state);
+
+  PyThreadState* state_;
+};
+
+}  // namespace ttnn_ccl::bindings
