@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <set>
 
 #include "core/error.hpp"
 #include "program/symbols.hpp"
@@ -233,10 +234,27 @@ class Verifier {
   std::vector<Rank> ranks_;
 };
 
+bool reads_twins_of_its_writes(const std::vector<Step>& steps) {
+  std::set<std::pair<int, int>> twins_of_reads;
+  std::set<std::pair<int, int>> writes;
+  for (const Step& step : steps) {
+    for (const Location& at : step.sources) {
+      if (at.is_slot()) twins_of_reads.emplace(1 - at.rank, at.slot);
+    }
+    for (const Location& at : step.destinations) {
+      if (at.is_slot()) writes.emplace(at.rank, at.slot);
+    }
+  }
+  return twins_of_reads == writes;
+}
+
 }  // namespace
 
 VerifiedProgram::VerifiedProgram(Program program)
-    : program_(std::move(program)), flows_(Verifier(program_).run()) {
+    : program_(std::move(program)),
+      flows_(Verifier(program_).run()),
+      has_twin_slots_(key().size == 2 &&
+                      std::ranges::all_of(program_.steps, reads_twins_of_its_writes)) {
   for (const auto& steps : program_.steps) {
     for (const Step& step : steps) {
       for (const Location& source : step.sources)

@@ -31,10 +31,16 @@ class VerifiedProgram {
 
   bool uses_partials() const { return uses_partials_; }
 
+  /// Whether there are two ranks, and each reads just the twins of the slots that it writes: those
+  /// of the same number on the other rank. Twins may then trade places after every round, and one
+  /// set of slots is enough, as a rank writes only where it alone has just read.
+  bool has_twin_slots() const { return has_twin_slots_; }
+
  private:
   Program program_;
   std::vector<Flow> flows_;
   bool uses_partials_ = false;
+  bool has_twin_slots_;
 };
 
 }  // namespace ttnn_ccl

@@ -65,6 +65,11 @@ static void accumulate(const Run& shared_run) {
   std::int64_t at = 0;
   if constexpr (sizeof(typename Values::Stored) <= sizeof(Wide)) {
     for (; at + kStep <= run.count; at += kStep) {
+      if (run.source_count > 0) {
+        __builtin_prefetch(run.sources[0] + at * sizeof(typename Values::Stored) + kPrefetchBytes,
+                           0, 0);
+      }
+      __builtin_prefetch(run.total + at * sizeof(typename Total::Stored) + kPrefetchBytes);
       accumulate_at<Total, Values, kOp, Native<Wide>>(run, at);
     }
   }

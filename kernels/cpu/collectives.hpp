@@ -28,12 +28,21 @@ static void copy(const Block& shared_block) {
   const std::int64_t whole_lines = block.row_bytes / kLineBytes * kLineBytes;
   for (std::int64_t row = 0; row < block.rows; ++row) {
     const std::byte* from = row_of(block.sources[0], row);
+    const std::byte* first = row_of(block.destinations[0], row);
     for (std::int64_t at = 0; at < whole_lines; at += kLineBytes) {
+      __builtin_prefetch(from + at + kPrefetchBytes);
+      if (!block.stream) __builtin_prefetch(first + at + kPrefetchBytes, 1);
       hand_out(block, row, at, load_pack<Line>(from + at));
     }
-    for (int i = 0; whole_lines < block.row_bytes && i < block.destination_count; ++i) {
-      std::memmove(row_of(block.destinations[i], row) + whole_lines, from + whole_lines,
-                   block.row_bytes - whole_lines);
+    if (whole_lines == block.row_bytes) continue;
+    for (int i = 0; i < block.destination_count; ++i) {
+      std::byte* const to = row_of(block.destinations[i], row);
+      if (whole_lines > 0 && !block.stream) {  // One more line, over the end of the last.
+        const std::int64_t last = block.row_bytes - kLineBytes;
+        store_pack(to + last, load_pack<Line>(from + last));
+      } else {
+        std::memmove(to + whole_lines, from + whole_lines, block.row_bytes - whole_lines);
+      }
     }
   }
   if (block.stream) finish_streaming();
@@ -84,6 +93,8 @@ static void reduce_pair(const Block block, const int divisor) {
     std::byte* const second =
         block.destination_count > 1 ? row_of(block.destinations[1], row) : nullptr;
     for (std::int64_t at = 0; at < block.row_bytes; at += kLineBytes) {
+      __builtin_prefetch(left + at + kPrefetchBytes);
+      __builtin_prefetch(right + at + kPrefetchBytes);
       const auto value = combine<kOp>(load_line<Format>(left + at), load_line<Format>(right + at));
       const Line line = round_line<Format>(divide(value, divisor));
       store_pack(first + at, line);

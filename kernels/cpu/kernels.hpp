@@ -12,6 +12,8 @@
 namespace ttnn_ccl::kernels::cpu {
 
 inline constexpr std::int64_t kLineBytes = 64;
+/// How far ahead a loop asks for its lines. The hardware's own prefetcher stops at each page.
+inline constexpr std::int64_t kPrefetchBytes = 1024;
 
 struct Operand {
   std::byte* data;
@@ -29,7 +31,7 @@ struct Block {
   /// Write past the cache. Every destination row must then start on a cache line.
   bool stream;
   /// Reductions prefetch as many bytes as they read, in a row from this far past a source's start.
-  std::int64_t lookahead = 1024;
+  std::int64_t lookahead = kPrefetchBytes;
 };
 
 struct Recipe {

@@ -33,6 +33,18 @@ Program relabelled(const ProgramKey& key, Algorithm algorithm) {
   return program;
 }
 
+TEST(Verifier, LetsSlotsTradePlacesOnlyWhereTwoRanksMirrorEachOther) {
+  const auto has_twins = [](const ProgramKey& key) {
+    return VerifiedProgram(build_program(key)).has_twin_slots();
+  };
+  for (const Collective collective : {AllGather, ReduceScatter, AllReduce}) {
+    EXPECT_TRUE(has_twins({collective, Direct, 2}));
+    EXPECT_FALSE(has_twins({collective, Direct, 3}));
+  }
+  EXPECT_TRUE(has_twins({AllReduce, OneShot, 2}));
+  EXPECT_FALSE(has_twins({Broadcast, Direct, 2}));
+}
+
 TEST(Verifier, RefusesADroppedWait) {
   Program program = build_program({AllGather, Ring, 4});
   program.steps[1].erase(first(program.steps[1], Wait));

@@ -24,6 +24,14 @@ bool is_in_place(const RankCall& call, const Chunk& chunk, const Step& step) {
          call.input + chunk.input.offset * size == call.output + chunk.output.offset * size;
 }
 
+/// Whether a step writes only a long output whose lines nobody has just read.
+bool is_streamed(const RankCall& call, const Chunk& chunk, const Step& step) {
+  constexpr std::int64_t kMinStreamedBytes = std::int64_t{4} << 20;
+  return chunk.count * element_size(call.dtype) >= kMinStreamedBytes &&
+         call.program.key().collective != Collective::AllReduce &&
+         std::ranges::none_of(step.destinations, &Location::is_slot);
+}
+
 }  // namespace
 
 RankRunner::RankRunner(const Arena& arena, int rank, Hooks hooks)
@@ -71,12 +79,18 @@ void RankRunner::run_fused(RankCall call, const Fusion& fusion, const Epilogue& 
 void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
                            std::int64_t piece_length) {
   const auto in_arena = [&](int rank) { return call.first_peer + rank * call.peer_stride; };
-  const std::uint64_t round = rounds_[lane]++;
+  const std::uint64_t round = call.program.key().size > 1 ? rounds_[lane]++ : 0;
   const std::int64_t slot_bytes = piece_length * slot_element_size(call.program, call.dtype);
   const auto reduction = kernels::make_reduction(call.dtype, call.op, call.program.key().size);
   const auto address = [&](const Location& at) {
-    if (at.is_slot()) return arena_.slots(in_arena(at.rank), lane, round) + at.slot * slot_bytes;
-    return at.buffer == Buffer::Input ? call.input : call.output;
+    if (!at.is_slot()) return at.buffer == Buffer::Input ? call.input : call.output;
+    // A core that writes the lines it has just read need not fetch them from its peer's cache
+    // first.
+    std::byte* const slots =
+        call.program.has_twin_slots()
+            ? arena_.slots(in_arena(round % 2 == 0 ? at.rank : 1 - at.rank), lane, 0)
+            : arena_.slots(in_arena(at.rank), lane, round);
+    return slots + at.slot * slot_bytes;
   };
 
   for (const Step& step :
@@ -102,7 +116,7 @@ void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
         transfer.add_destination(at.buffer, address(at));
         ++destinations;
       }
-      if (destinations > 0) transfer.run(chunk, elements, /*stream=*/false);
+      if (destinations > 0) transfer.run(chunk, elements, is_streamed(call, chunk, step));
     }
   }
 }
@@ -111,7 +125,8 @@ void RankRunner::barrier() {
   const int ranks = arena_.layout().ranks;
   for (int step = 1; step < ranks; ++step) signal(0, (rank_ + step) % ranks);
   for (int step = 1; step < ranks; ++step) wait(0, (rank_ + step) % ranks);
-  std::ranges::fill(rounds_, 0);
+  // Groups count their rounds apart. Two ranks are one group, whose slots go on taking turns.
+  if (ranks > 2) std::ranges::fill(rounds_, 0);
 }
 
 void RankRunner::signal(int lane, int peer) {

@@ -3,17 +3,13 @@
 #include <algorithm>
 
 #include "runtime/cpu/executors.hpp"
-#include "runtime/cpu/isa.hpp"
+#include "runtime/cpu/flows.hpp"
 #include "runtime/cpu/threads.hpp"
-#include "runtime/cpu/transfer.hpp"
 
 namespace ttnn_ccl::cpu {
 namespace {
 
 using kernels::cpu::kLineBytes;
-
-// Beyond this the outputs would not stay in the cache, and reading their old lines is a waste.
-constexpr std::int64_t kMinStreamedTraffic = std::int64_t{24} << 20;
 
 /// Long tiles suit the prefetcher. Where chunks interleave in short rows, short tiles let the next
 /// chunk find the shared pages and lines still cached.
@@ -41,21 +37,15 @@ Range tile_of(const Chunk& chunk, std::int64_t tile, std::int64_t tiles) {
 void run_flow(const Launch& launch, int group, const Flow& flow, const Chunk& chunk, Range elements,
               bool stream) {
   if (elements.size() == 0) return;
-  const int size = launch.groups.size;
-  Transfer transfer(
-      active_kernels(), launch.dtype,
-      {kernels::make_reduction(launch.dtype, launch.op, size), flow.order, flow.rising});
-  for (int i = 0; i < flow.sources; ++i) {
-    transfer.add_source(Buffer::Input, launch.input(group, flow.source_rank(i, size)));
-  }
-  for (int i = 0; i < flow.receivers; ++i) {
-    transfer.add_destination(Buffer::Output, launch.output(group, flow.first_receiver + i));
-  }
+  FlowTransfer transfer(launch, group, flow);
+  transfer.add_inputs();
+  transfer.add_outputs();
   transfer.run(chunk, elements, stream);
 }
 
 void run_collective(const Launch& launch) {
-  const bool stream = launch.traffic >= kMinStreamedTraffic;
+  if (is_interleaved(launch)) return run_interleaved(launch);
+  const bool stream = writes_past_cache(launch);
   const int chunks = launch.chunks_per_group();
   const std::int64_t tiles = tile_count(launch);
   parallel_for(launch.groups.count * tiles * chunks, launch.traffic, [&](std::int64_t task) {

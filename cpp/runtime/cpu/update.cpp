@@ -29,7 +29,9 @@ void run_dense(const Update& update) {
     tiles = std::max(tiles, ceil_div(count, kTile));
     traffic += count * (2 * element_size(rule.total) + total.shares * element_size(rule.values));
   }
-  parallel_for(std::ssize(update.totals) * tiles, traffic, [&](std::int64_t task) {
+  const std::int64_t tasks = std::ssize(update.totals) * tiles;
+  parallel_for(tasks, traffic, [&](std::int64_t turn) {
+    const std::int64_t task = rule.descends ? tasks - 1 - turn : turn;
     const Total& total = update.totals[task / tiles];
     const Range tile = slice_of(total.rows.size() * rule.width, kTile, task % tiles);
     const std::int64_t first = total.rows.begin * rule.width + tile.begin;

@@ -7,12 +7,12 @@ from typing import Any
 import torch
 
 import ttnn_ccl
-from ttnn_ccl import AllReduceStrategy, Tensor
+from ttnn_ccl import AllReduceStrategy, Tensor, Topology
 from ttnn_ccl.cli.bench import reference
 from ttnn_ccl.cli.bench.case import Case
 from ttnn_ccl.cli.bench.contest import Contest, check_fits, shards_of, stack_of
 from ttnn_ccl.cli.bench.hardware import Hardware
-from ttnn_ccl.cli.bench.peers import JAX, PEERS
+from ttnn_ccl.cli.bench.peers import JAX, PEERS, PLAIN
 from ttnn_ccl.cli.bench.timing import Call
 
 
@@ -47,6 +47,8 @@ def check_runs(case: Case, hardware: Hardware, peers: Collection[str]) -> None:
     needed = case.input_bytes + outputs + 6 * max(case.size, 4 * case.count)
     if JAX in peers:  # Its own inputs, two sets of outputs, and XLA's temporaries.
         needed += 2 * case.input_bytes + 2 * case.output_bytes
+    if PLAIN in peers:
+        needed += case.input_bytes + case.output_bytes
     check_fits(case, needed, hardware.place, "--max or --sizes")
     tiny = replace(case, shape=(case.devices,))
     ones = torch.ones(tiny.input_shape, dtype=case.dtype)
@@ -58,8 +60,9 @@ def set_up(case: Case, hardware: Hardware, peers: Collection[str]) -> Contest:
     inputs = reference.make_inputs(case, hardware.place)
     tensor = ttnn_ccl.from_callback(inputs.__getitem__, device=hardware.mesh)
     outputs = hardware.empty_stack(case.output_shape, case.dtype)
-    return Contest(
-        _our_calls(case, tensor),
-        {name: PEERS[name](case, stack_of(tensor), outputs) for name in peers if name in PEERS},
-        reference.expected_outputs(case, inputs),
-    )
+    others = {name: PEERS[name](case, stack_of(tensor), outputs) for name in peers if name in PEERS}
+    if PLAIN in peers:
+        plain = replace(case, shape=(case.count,), topology=Topology.Direct)
+        flat = ttnn_ccl.from_callback(lambda i: inputs[i].flatten(), device=hardware.mesh)
+        others[PLAIN] = {how.name.lower(): call for how, call in _our_calls(plain, flat).items()}
+    return Contest(_our_calls(case, tensor), others, reference.expected_outputs(case, inputs))

@@ -19,6 +19,7 @@ from ttnn_ccl.cli.bench.peers import (
     JAX,
     OPEN_MPI,
     PER_UPDATE,
+    PLAIN,
     STACKED,
 )
 
@@ -31,6 +32,7 @@ PEER_OPTIONS = {
     "compiled-by-hand": COMPILED_BY_HAND,
     "compiled-stacked": COMPILED_STACKED,
     "jax": JAX,
+    "plain": PLAIN,
     "per-update": PER_UPDATE,
     "gloo": GLOO,
     "mpi": OPEN_MPI,
@@ -147,7 +149,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "--peers",
         type=arguments.list_of(arguments.one_of(PEER_OPTIONS)),
         help=f"one or more of {', '.join(PEER_OPTIONS)} (default: those that the op has, "
-        "but of the compiled ones only compiled-stacked on CUDA)",
+        "but not plain, and of the compiled ones only compiled-stacked on CUDA)",
     )
     calls.add_argument(
         "--mpi",

@@ -17,6 +17,7 @@ from ttnn_ccl.cli.bench.timing import Call
 BY_HAND, STACKED = "torch by hand", "torch stacked"
 COMPILED_BY_HAND, COMPILED_STACKED = "compiled by hand", "compiled stacked"
 JAX = "JAX"
+PLAIN = "ours, direct on dim 0"
 PER_UPDATE = "all_reduce and add"
 GLOO, OPEN_MPI = "gloo", "Open MPI"  # Only across processes.
 OPS_OF_PEER: dict[str, tuple[str, ...]] = {  # On a mesh.
@@ -25,6 +26,7 @@ OPS_OF_PEER: dict[str, tuple[str, ...]] = {  # On a mesh.
     COMPILED_BY_HAND: (FUSED,),
     COMPILED_STACKED: (FUSED,),
     JAX: COLLECTIVES,
+    PLAIN: COLLECTIVES,
     PER_UPDATE: (REDUCER,),
 }
 
