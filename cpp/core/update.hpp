@@ -44,7 +44,7 @@ struct UpdateRule {
   bool is_indexed = false;
   /// Rows that collide must be combined in the order of the index, so that replicas stay equal.
   bool keeps_order = false;
-  /// Dense updates take turns in direction, so that each begins on what the cache still holds.
+  /// A GPU's dense updates take turns in direction, so that each begins on what L2 still holds.
   bool descends = false;
   std::int64_t rows = 0;   ///< Of the whole reducer.
   std::int64_t width = 0;  ///< The elements in a row.

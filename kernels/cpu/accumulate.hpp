@@ -64,12 +64,18 @@ static void accumulate(const Run& shared_run) {
   const Run run = shared_run;  // Stores of bytes could alias the original's fields.
   std::int64_t at = 0;
   if constexpr (sizeof(typename Values::Stored) <= sizeof(Wide)) {
-    for (; at + kStep <= run.count; at += kStep) {
-      if (run.source_count > 0) {
-        __builtin_prefetch(run.sources[0] + at * sizeof(typename Values::Stored) + kPrefetchBytes,
-                           0, 0);
+    // Memory serves a core faster from many streams than from two, so a long run goes in strands.
+    constexpr std::int64_t kStrands = 8;
+    constexpr std::int64_t kAhead = 128;
+    const std::int64_t strand = run.source_count == 1 ? run.count / kStrands / kAhead * kAhead : 0;
+    for (std::int64_t first = 0; first < strand; first += kStep) {
+      for (at = first; at < strand * kStrands; at += strand) {
+        __builtin_prefetch(run.sources[0] + (at + kAhead) * sizeof(typename Values::Stored));
+        __builtin_prefetch(run.total + (at + kAhead) * sizeof(typename Total::Stored));
+        accumulate_at<Total, Values, kOp, Native<Wide>>(run, at);
       }
-      __builtin_prefetch(run.total + at * sizeof(typename Total::Stored) + kPrefetchBytes);
+    }
+    for (at = strand * kStrands; at + kStep <= run.count; at += kStep) {
       accumulate_at<Total, Values, kOp, Native<Wide>>(run, at);
     }
   }

@@ -23,26 +23,37 @@ TTNN_INLINE void hand_out(const Block& block, std::int64_t row, std::int64_t at,
   }
 }
 
+/// Rows of a line or more to one place in the cache. The last line of a row may overlap its others.
+TTNN_INLINE void copy_to_one(const Operand source, const Operand destination, std::int64_t rows,
+                             std::int64_t row_bytes) {
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const std::byte* const from = row_of(source, row);
+    std::byte* const to = row_of(destination, row);
+    const auto copy_line = [&](std::int64_t at) TTNN_LAMBDA {
+      __builtin_prefetch(from + at + kPrefetchBytes);
+      __builtin_prefetch(to + at + kPrefetchBytes, 1);
+      store_pack(to + at, load_pack<Line>(from + at));
+    };
+    for (std::int64_t at = 0; at < row_bytes - kLineBytes; at += kLineBytes) copy_line(at);
+    copy_line(row_bytes - kLineBytes);
+  }
+}
+
 static void copy(const Block& shared_block) {
   const Block block = shared_block;  // Stores of bytes could alias the original's fields.
+  if (block.destination_count == 1 && !block.stream && block.row_bytes >= kLineBytes) {
+    return copy_to_one(block.sources[0], block.destinations[0], block.rows, block.row_bytes);
+  }
   const std::int64_t whole_lines = block.row_bytes / kLineBytes * kLineBytes;
   for (std::int64_t row = 0; row < block.rows; ++row) {
     const std::byte* from = row_of(block.sources[0], row);
-    const std::byte* first = row_of(block.destinations[0], row);
     for (std::int64_t at = 0; at < whole_lines; at += kLineBytes) {
       __builtin_prefetch(from + at + kPrefetchBytes);
-      if (!block.stream) __builtin_prefetch(first + at + kPrefetchBytes, 1);
       hand_out(block, row, at, load_pack<Line>(from + at));
     }
-    if (whole_lines == block.row_bytes) continue;
-    for (int i = 0; i < block.destination_count; ++i) {
-      std::byte* const to = row_of(block.destinations[i], row);
-      if (whole_lines > 0 && !block.stream) {  // One more line, over the end of the last.
-        const std::int64_t last = block.row_bytes - kLineBytes;
-        store_pack(to + last, load_pack<Line>(from + last));
-      } else {
-        std::memmove(to + whole_lines, from + whole_lines, block.row_bytes - whole_lines);
-      }
+    for (int i = 0; whole_lines < block.row_bytes && i < block.destination_count; ++i) {
+      std::memmove(row_of(block.destinations[i], row) + whole_lines, from + whole_lines,
+                   block.row_bytes - whole_lines);
     }
   }
   if (block.stream) finish_streaming();

@@ -11,7 +11,8 @@
 namespace ttnn_ccl::cpu {
 namespace {
 
-constexpr std::int64_t kTileBytes = std::int64_t{16} << 10;
+constexpr std::int64_t kTileBytes = std::int64_t{32} << 10;
+constexpr std::int64_t kMaxRunBytes = 4096;  // Longer runs are as good as dense.
 
 bool gathers(const Launch& launch) {
   return launch.program->key().collective == Collective::AllGather;
@@ -45,7 +46,7 @@ void move_parts(const Launch& launch, int group, Range range, std::byte* tile) {
     Transfer transfer(active_kernels(), launch.dtype, {});
     transfer.add_source(Buffer::Input, gathers(launch) ? launch.input(group, rank) : tile);
     transfer.add_destination(Buffer::Output, gathers(launch) ? tile : launch.output(group, rank));
-    transfer.run(chunk, own, !gathers(launch) && writes_past_cache(launch));
+    transfer.run(chunk, own, /*stream=*/false);
   }
 }
 
@@ -59,7 +60,7 @@ bool is_interleaved(const Launch& launch) {
   return std::ranges::all_of(launch.chunks, [&](const Chunk& chunk) {
     const Window& window = whole_window(launch, chunk);
     return chunk.count == 0 ||
-           (window.run < window.stride && window.run * element_size(launch.dtype) < kTileBytes);
+           (window.run < window.stride && window.run * element_size(launch.dtype) < kMaxRunBytes);
   });
 }
 
@@ -80,7 +81,7 @@ void run_interleaved(const Launch& launch) {
       } else {
         transfer.add_inputs();
         transfer.add_destination(Buffer::Staging, tile.data());
-        transfer.run(Chunk::whole(count), range, false);
+        transfer.run(Chunk::whole(count), range, /*stream=*/false);
         move_parts(launch, group, range, tile.data());
       }
     });

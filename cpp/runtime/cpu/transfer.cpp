@@ -25,9 +25,18 @@ Placement place(const Window& window, std::int64_t first, std::int64_t run, std:
           (window.run == run ? window.stride : run) * size};
 }
 
+std::int64_t to_next_line(const Operand& operand) {
+  return -reinterpret_cast<std::intptr_t>(operand.data) & (kLineBytes - 1);
+}
+
 bool starts_on_lines(const Operand& operand, std::int64_t rows) {
-  const auto stride = rows > 1 ? operand.row_stride : 0;
-  return ((reinterpret_cast<std::intptr_t>(operand.data) | stride) & (kLineBytes - 1)) == 0;
+  return to_next_line(operand) == 0 && (rows == 1 || operand.row_stride % kLineBytes == 0);
+}
+
+bool starts_alike(const Block& block) {
+  return std::all_of(
+      block.destinations, block.destinations + block.destination_count,
+      [&](const Operand& to) { return to_next_line(to) == to_next_line(*block.destinations); });
 }
 
 }  // namespace
@@ -62,8 +71,14 @@ void Transfer::run(const Chunk& chunk, Range elements, bool stream) const {
     if (rows > 1) {
       block.lookahead = rows * placements[0].row_stride + (rows - 1) * chunk.input.offset * size;
     }
+    // A long row that starts within a line is cut there, so that the rest can be streamed.
+    const std::int64_t head = to_next_line(destinations[0]);
+    if (stream && rows == 1 && head > 0 && head % size == 0 && block.row_bytes > 16 * kLineBytes &&
+        starts_alike(block)) {
+      block.row_bytes = head;
+    }
     run_block(block);
-    first += rows * width;
+    first += rows * block.row_bytes / size;
   }
 }
 

@@ -19,7 +19,8 @@ std::int64_t row_at(const UpdateRule& rule, const Share& share, std::int64_t ent
 }
 
 void run_dense(const Update& update) {
-  constexpr std::int64_t kTile = std::int64_t{16} << 10;
+  // Not a power of two, or the kernel's strands would compete for the same cache sets.
+  constexpr std::int64_t kTile = std::int64_t{33} << 10;
   const UpdateRule& rule = update.rule;
   const auto accumulate = active_kernels().accumulate_for(rule);
   std::int64_t tiles = 0;
@@ -29,9 +30,7 @@ void run_dense(const Update& update) {
     tiles = std::max(tiles, ceil_div(count, kTile));
     traffic += count * (2 * element_size(rule.total) + total.shares * element_size(rule.values));
   }
-  const std::int64_t tasks = std::ssize(update.totals) * tiles;
-  parallel_for(tasks, traffic, [&](std::int64_t turn) {
-    const std::int64_t task = rule.descends ? tasks - 1 - turn : turn;
+  parallel_for(std::ssize(update.totals) * tiles, traffic, [&](std::int64_t task) {
     const Total& total = update.totals[task / tiles];
     const Range tile = slice_of(total.rows.size() * rule.width, kTile, task % tiles);
     const std::int64_t first = total.rows.begin * rule.width + tile.begin;
