@@ -144,7 +144,9 @@ def _is_capturing(op: str, mesh: MeshDevice) -> bool:
     """Whether a CUDA graph of the caller's own is being captured."""
     if captures:
         refuse_in_capture(op, mesh, "hold a reducer, as a replay's inputs may not be replicated")
-    return mesh.backend == "cuda" and torch.cuda.is_current_stream_capturing()
+    # After a fork, the extension has a clearer error than torch's.
+    is_usable = mesh.backend == "cuda" and not torch.cuda._is_in_bad_fork()
+    return is_usable and torch.cuda.is_current_stream_capturing()
 
 
 def _number(init: object, dtype: torch.dtype) -> float | None:

@@ -106,6 +106,7 @@ static void reduce_pair(const Block block, const int divisor) {
     for (std::int64_t at = 0; at < block.row_bytes; at += kLineBytes) {
       __builtin_prefetch(left + at + kPrefetchBytes);
       __builtin_prefetch(right + at + kPrefetchBytes);
+      __builtin_prefetch(first + at + kPrefetchBytes, 1);
       const auto value = combine<kOp>(load_line<Format>(left + at), load_line<Format>(right + at));
       const Line line = round_line<Format>(divide(value, divisor));
       store_pack(first + at, line);

@@ -22,7 +22,8 @@ struct FusedCall {
   int devices_per_block = 1;   ///< These share one computation of a row's sum.
   std::int64_t most_rows = 0;  ///< Of any group.
   std::int64_t most_width = 0;
-  int rows_ahead = 0;  ///< How far ahead of its own row a block starts fetching the inputs.
+  int rows_ahead = 0;        ///< How far ahead of its own row a block starts fetching the inputs.
+  unsigned idle_blocks = 0;  ///< These come first, and only put their multiprocessors out of step.
   std::byte* inputs[kCapacity];
   Epilogue devices[kCapacity];
 };

@@ -69,14 +69,30 @@ __device__ __forceinline__ void start_fetching([[maybe_unused]] const std::byte*
 #endif
 }
 
+/// Keeps a multiprocessor from its first row for a third of the time that a row takes. In step, all
+/// would leave the memory idle while they compute.
+__device__ __forceinline__ void idle() {
+  constexpr long long kCycles = 10'000;
+  await_previous_kernel();
+  if (threadIdx.x == 0) {
+    for (const long long end = clock64() + kCycles; clock64() < end;) {
+    }
+  }
+  __syncthreads();
+}
+
 /// `kGroupSize` is 0 if it is not known until the call.
 template <class Format, Quantization kQuantization, int kDevices, int kGroupSize = 0>
 __global__ void __launch_bounds__(kMaxBlockThreads, 1)
     fuse_in_registers(const __grid_constant__ FusedCall<kSmallMesh> call) {
   __shared__ alignas(16) float by_warp[kDevices][kMaxWarps + kQuad];  // Padded to spread the banks.
 
+  const unsigned idle_blocks = kDevices == kOctet ? call.idle_blocks : 0;
+  if constexpr (kDevices == kOctet) {
+    if (Cluster::index() < idle_blocks) return idle();
+  }
   const unsigned shares = call.group_size / kDevices;
-  const unsigned cluster_index = Cluster::index();
+  const unsigned cluster_index = Cluster::index() - idle_blocks;
   const std::int64_t row = cluster_index / shares;
   std::byte* const* const inputs = call.inputs + blockIdx.y * call.group_size;
   const Epilogue* const devices =
@@ -226,11 +242,16 @@ cudaError_t launch_in_registers(FusedCall<kSmallMesh>& call, int multiprocessors
   const bool streams = call.group_size == kOctet && 3 * call.most_rows > rows_at_once;
   call.rows_ahead = streams ? static_cast<int>(rows_at_once * 2 / 5) : 0;
 
+  const bool has_waves = streams && queue.hopper && call.group_count == 1 &&
+                         quads == kMaxBlockQuads && call.most_rows > 3 * multiprocessors;
+  call.idle_blocks = has_waves ? multiprocessors / 4 : 0;
+
   const auto kernel = call.dtype == DType::Float16 ? kernel_for<Float16>(call, devices)
                                                    : kernel_for<BFloat16>(call, devices);
-  const Blocks blocks{.grid = dim3(clusters / call.group_count * row_blocks, call.group_count),
-                      .threads = static_cast<unsigned>(block_quads * kQuadThreads),
-                      .per_cluster = row_blocks > 1 ? row_blocks : 0};
+  const Blocks blocks{
+      .grid = dim3(clusters / call.group_count * row_blocks + call.idle_blocks, call.group_count),
+      .threads = static_cast<unsigned>(block_quads * kQuadThreads),
+      .per_cluster = row_blocks > 1 ? row_blocks : 0};
   return start(kernel, call, blocks, queue);
 }
 

@@ -1,6 +1,7 @@
 // Gathers and direct scatters on an inner dim, where the devices' parts take turns in each row of
 // the whole tensor. Nearly all traffic is on the side of the wholes, so a block takes a tile of
 // those, in full packs. Only the parts are accessed in pieces, which pass through shared memory.
+// Unaligned parts of dim 0 are the case of one row.
 #include <algorithm>
 
 #include "kernels/common/epilogue.hpp"
@@ -160,7 +161,7 @@ bool is_interleaved(const TiledCall<kSmallMesh>& call) {
     const std::byte* const whole = gathers(call) ? call.outputs[i] : call.inputs[i];
     if (!flows_so || task.first_device != i - rank || task.bytes.count != count ||
         part != Window::dense(0, count) ||
-        whole_window(call, task) != Window{rank * run, run, run * size} ||
+        whole_window(call, task) != Window::rows(rank * run, count / run, run, run * size) ||
         reinterpret_cast<std::uintptr_t>(whole) % kPackBytes != 0) {
       return false;
     }

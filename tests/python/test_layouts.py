@@ -29,6 +29,18 @@ def test_parts_that_take_turns_in_each_row(backend, dtype, width, shape, axis):
     assert_same_bits(scattered, expected, any_nan=True)
 
 
+@pytest.mark.parametrize("length", [1, 6, 33, 5001, 300_003])
+def test_parts_of_dim_0_that_start_within_a_pack(backend, length):
+    generator = torch.Generator().manual_seed(length)
+    wholes = [reference.random_values((8 * length,), torch.bfloat16, generator) for _ in range(8)]
+    parts = [whole[:length] for whole in wholes]
+    with ttnn.create_mesh_device((1, 8), backend=backend) as mesh:
+        gathered = shards_of(ttnn.all_gather(distribute(parts, mesh), 0))
+        scattered = shards_of(ttnn.reduce_scatter(distribute(wholes, mesh), 0))
+    assert_same_bits(gathered, reference.all_gather(parts, 0))
+    assert_same_bits(scattered, reference.reduce_scatter(wholes, 0), any_nan=True)
+
+
 @pytest.mark.parametrize("width", [16, 17, 20, 33, 500])
 def test_inner_dims_beyond_the_cache(backend, width):
     generator = torch.Generator().manual_seed(width)
