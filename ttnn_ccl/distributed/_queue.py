@@ -15,6 +15,7 @@ from typing import Any, NoReturn
 import torch
 
 from ttnn_ccl._errors import ArgumentError, Error
+from ttnn_ccl._profiling import profiled
 from ttnn_ccl.distributed._engines import Engines
 from ttnn_ccl.distributed._work import Ended, Mark, Transport, Work
 
@@ -34,9 +35,15 @@ def _copied(nested: Any) -> Any:
     return [_copied(item) for item in nested] if isinstance(nested, list) else nested
 
 
+def _name_of(call: Callable[..., object], arguments: tuple[Any, ...]) -> str:
+    """A coalesced call has the op as its first argument."""
+    return (arguments[0] if arguments and callable(arguments[0]) else call).__name__.lstrip("_")
+
+
 class CallQueue:
     def __init__(self, transport: Transport) -> None:
         self._transport = transport
+        self._uses_engines = isinstance(transport, Engines)
         self._ended = Ended(transport)
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -54,11 +61,16 @@ class CallQueue:
         if self._why_unusable:
             raise ArgumentError(self._why_unusable)
         if is_async:
-            return self._submit(list(tensors_in(results)), call, arguments)
+            with profiled(_name_of(call, arguments)):  # The profiler does not see our thread.
+                return self._submit(list(tensors_in(results)), call, arguments)
         if self._last is not None:
             self.drain()
         try:
-            call(*arguments)
+            if self._uses_engines:
+                with profiled(_name_of(call, arguments)):  # The extension names its own calls.
+                    call(*arguments)
+            else:
+                call(*arguments)
         except Exception:
             self._transport.skip_call()
             raise
