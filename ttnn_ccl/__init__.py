@@ -41,6 +41,12 @@ from ttnn_ccl._errors import (
     OutOfMemoryError,
 )
 from ttnn_ccl._fused import all_reduce_fused
+from ttnn_ccl._lifecycle import (
+    close_mesh_device,
+    create_mesh_device,
+    open_mesh_device,
+    synchronize_device,
+)
 from ttnn_ccl._mappers import (
     ConcatMesh2dToTensor,
     ConcatMeshToTensor,
@@ -50,13 +56,7 @@ from ttnn_ccl._mappers import (
     ShardTensorToMesh,
     TensorToMesh,
 )
-from ttnn_ccl._mesh import (
-    MeshDevice,
-    close_mesh_device,
-    create_mesh_device,
-    open_mesh_device,
-    synchronize_device,
-)
+from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._movement import all_broadcast, all_to_all, broadcast, mesh_partition, point_to_point
 from ttnn_ccl._pictures import visualize_mesh_device, visualize_tensor
 from ttnn_ccl._quantization import dequantize_fp8, dequantize_nvfp4

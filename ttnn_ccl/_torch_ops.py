@@ -14,7 +14,7 @@ import torch
 from ttnn_ccl import _collectives, _fused, _result_shapes
 from ttnn_ccl._enums import AllReduceFusionOp, AllReduceStrategy, ReduceType, Topology
 from ttnn_ccl._errors import ArgumentError
-from ttnn_ccl._mesh import MeshDevice, _checked_shape
+from ttnn_ccl._mesh import MeshDevice, checked_mesh_shape
 from ttnn_ccl._operands import SeparateResults, form_of
 from ttnn_ccl._result_shapes import Sizes
 from ttnn_ccl._shapes import MeshShape
@@ -61,7 +61,7 @@ class _Call:
         self.is_fake = is_fake
         self.shards = SeparateResults(shards)
         self.cluster_axis = cluster_axis
-        self.mesh_shape = None if mesh_shape is None else _checked_shape(op, mesh_shape)
+        self.mesh_shape = None if mesh_shape is None else checked_mesh_shape(op, mesh_shape)
         if self.mesh_shape and self.mesh_shape.mesh_size() != len(shards):
             raise ArgumentError(
                 f"{op}: the input has {len(shards)} shards; "

@@ -10,14 +10,9 @@ from ttnn_ccl._conversion import from_device, from_torch, to_device
 from ttnn_ccl._dtypes import DType
 from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._lifecycle import close_mesh_device, open_mesh_device, synchronize_device
 from ttnn_ccl._mappers import MeshToTensor
-from ttnn_ccl._mesh import (
-    MeshDevice,
-    check_mesh,
-    close_mesh_device,
-    open_mesh_device,
-    synchronize_device,
-)
+from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._shapes import MeshShape, Shape
 from ttnn_ccl._tensor import Tensor
 from ttnn_ccl.compat._hooks import method_of
