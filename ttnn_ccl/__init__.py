@@ -12,16 +12,14 @@ __path__ = _pkgutil.extend_path(__path__, __name__)
 from ttnn_ccl import _torch_ops, experimental, transformer
 from ttnn_ccl._collectives import all_gather, all_reduce, line_all_gather, reduce_scatter
 from ttnn_ccl._conversion import (
-    aggregate_as_tensor,
-    combine_device_tensors,
     copy_host_to_device_tensor,
     deallocate,
     from_callback,
     from_device,
-    get_device_tensors,
     to_device,
 )
 from ttnn_ccl._creation import empty, full, ones, zeros
+from ttnn_ccl._device_tensors import aggregate_as_tensor, combine_device_tensors, get_device_tensors
 from ttnn_ccl._dtypes import DataType
 from ttnn_ccl._enums import (
     ROW_MAJOR_LAYOUT,

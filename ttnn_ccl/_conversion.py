@@ -17,12 +17,12 @@ from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mappers import MeshToTensor, TensorToMesh
 from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice, check_mesh
-from ttnn_ccl._replay.trace import captures, check_one_capture, recorded, refuse_in_capture
+from ttnn_ccl._replay.trace import captures, recorded, refuse_in_capture
 from ttnn_ccl._storage import own_part, store
 from ttnn_ccl._tensor import Shards, Tensor, check_tensor, make_tensor
 
 
-def _as_torch(op: str, tensor: object) -> torch.Tensor:
+def as_torch(op: str, tensor: object) -> torch.Tensor:
     if isinstance(tensor, np.ndarray | np.generic):
         return numpy_to_torch(op, np.asarray(tensor))
     if not isinstance(tensor, torch.Tensor):
@@ -32,7 +32,7 @@ def _as_torch(op: str, tensor: object) -> torch.Tensor:
     return tensor
 
 
-def _from_shards(
+def from_shards(
     op: str,
     shards: Sequence[torch.Tensor],
     dtype: DType | None,
@@ -45,6 +45,21 @@ def _from_shards(
     block = block_float(dtype)
     layout = layout_for(op, layout, dtype)
     return make_tensor(store(op, mesh, shards, dtype), mesh, 0, layout, memory_config, block)
+
+
+def from_replica(
+    op: str,
+    shard: torch.Tensor,
+    dtype: DType | None,
+    layout: Layout | None,
+    mesh: MeshDevice | None,
+    memory_config: object,
+) -> Tensor:
+    """A copy of `shard` on every device, known to be replicated, or one on the host."""
+    devices = 1 if mesh is None else check_mesh(op, mesh).get_num_devices()
+    result = from_shards(op, [shard] * devices, dtype, layout, mesh, memory_config)
+    result._replicated = 0 if mesh is None else mesh._all_axes
+    return result
 
 
 def from_torch(
@@ -63,21 +78,20 @@ def from_torch(
     `mesh_mapper` says what each device gets. Without one, each gets all of it.
     """
     op = "from_torch"
-    source = _as_torch(op, tensor)
-    devices = 1 if device is None else check_mesh(op, device).get_num_devices()
+    source = as_torch(op, tensor)
     if mesh_mapper is None:
-        result = _from_shards(op, [source] * devices, dtype, layout, device, memory_config)
-        result._replicated = 0 if device is None else device._all_axes
-        return result
+        return from_replica(op, source, dtype, layout, device, memory_config)
 
+    if device is not None:
+        check_mesh(op, device)
     if not isinstance(mesh_mapper, TensorToMesh):
         raise ArgumentTypeError(f"{op}: mesh_mapper is {mesh_mapper!r}; use a mapper")
     shards = mesh_mapper._split(source)
-    if device is not None and len(shards) != devices:
+    if device is not None and len(shards) != device.get_num_devices():
         raise ArgumentError(
             f"{op}: the mapper is for a {mesh_mapper._mesh.shape} mesh, not for {device.shape}"
         )
-    result = _from_shards(op, shards, dtype, layout, device, memory_config)
+    result = from_shards(op, shards, dtype, layout, device, memory_config)
     result._replicated = mesh_mapper._replicated_axes()
     result._mesh_shape = mesh_mapper._mesh.shape
     result._mapping = mesh_mapper._grid, mesh_mapper._dims
@@ -99,8 +113,8 @@ def from_callback(
     op = "from_callback"
     if not callable(shard_of):
         raise ArgumentTypeError(f"{op}: got {shard_of!r}; give a function of a device's index")
-    shards = [_as_torch(op, shard_of(index)) for index in check_mesh(op, device)._local]
-    return _from_shards(op, shards, dtype, layout, device, memory_config)
+    shards = [as_torch(op, shard_of(index)) for index in check_mesh(op, device)._local]
+    return from_shards(op, shards, dtype, layout, device, memory_config)
 
 
 def to_torch(
@@ -255,73 +269,3 @@ def _shapes_of(data: Shards) -> list[torch.Size]:
 def deallocate(tensor: Tensor, force: bool = True) -> None:
     """Lets go of the tensor's memory. Later uses of it raise."""
     check_tensor("deallocate", tensor).deallocate(force)
-
-
-def get_device_tensors(tensor: Tensor) -> list[Tensor]:
-    """A single-device view of each shard, row-major.
-
-    Shards in other processes are fetched, by all together, unless the tensor is replicated.
-    """
-    op = "get_device_tensors"
-    mesh = check_tensor(op, tensor)._mesh
-    traits = tensor._layout, tensor._memory_config, block_float(tensor._dtype)
-    if mesh is not None and mesh.is_distributed and tensor._replicated_axes() == mesh._all_axes:
-        shards = tensor._shards(op) * mesh.get_num_devices()
-    else:
-        shards = tensor._all_shards(op)
-    views = []
-    for index, shard in enumerate(shards):
-        device = None if mesh is None else mesh._spanning(mesh._ids[index : index + 1])
-        views.append(make_tensor(shard[None], device, 0, *traits))
-        views[-1]._base = tensor
-    return views
-
-
-def single_shards(op: str, tensors: Sequence[Tensor]) -> tuple[torch.Tensor, ...]:
-    """The one shard of each of `tensors`."""
-    if not isinstance(tensors, list | tuple) or not tensors:
-        raise ArgumentError(f"{op}: got {tensors!r}; give a list with a tensor for each device")
-    shards = [check_tensor(op, tensor)._shards(op) for tensor in tensors]
-    for index, own in enumerate(shards):
-        if len(own) != 1:
-            raise ArgumentError(
-                f"{op}: item {index} has {len(own)} shards; list items must be single-device "
-                "tensors, as from get_device_tensors"
-            )
-        if block_float(tensors[index]._dtype) is not block_float(tensors[0]._dtype):
-            raise ArgumentError(
-                f"{op}: item {index} has dtype {tensors[index].dtype} but item 0 has "
-                f"{tensors[0].dtype}; all must have one dtype"
-            )
-    if captures:
-        check_one_capture([tensor._mesh for tensor in tensors])
-    return tuple(own[0] for own in shards)
-
-
-def spanned_mesh(tensors: Sequence[Tensor]) -> MeshDevice | None:
-    """The mesh of the devices that single-device `tensors` are on, if they have one parent."""
-    first = tensors[0]._mesh
-    if first is None or len(tensors) == 1:
-        return first
-    parent = first._parent
-    if parent is None or any(t._mesh is None or t._mesh._parent is not parent for t in tensors):
-        return None
-    ids = tuple(tensor._mesh._ids[0] for tensor in tensors if tensor._mesh is not None)
-    return parent._spanning(ids)
-
-
-def aggregate_as_tensor(tensors: Sequence[Tensor]) -> Tensor:
-    """Copies single-device tensors, or host tensors, into one tensor with a shard from each."""
-    op = "aggregate_as_tensor"
-    shards = single_shards(op, tensors)
-    mesh = spanned_mesh(tensors)
-    if mesh is None and any(tensor._mesh is not None for tensor in tensors):
-        raise ArgumentError(f"{op}: the tensors must all be on the host, or on devices of one mesh")
-    first = tensors[0]
-    data = (recorded(mesh, store) if captures else store)(op, mesh, shards)
-    return make_tensor(
-        data, mesh, 0, first._layout, first._memory_config, block_float(first._dtype)
-    )
-
-
-combine_device_tensors = aggregate_as_tensor

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import torch
 
 from ttnn_ccl._block_floats import STORAGE
-from ttnn_ccl._conversion import _from_shards
+from ttnn_ccl._conversion import from_replica
 from ttnn_ccl._dtypes import DataType, DType, block_float, layout_for, to_torch_dtype
 from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
@@ -53,10 +53,7 @@ def _filled(
 ) -> Tensor:
     dtype = DataType.BFLOAT16 if dtype is None else dtype
     shard = _scalar(op, value, to_torch_dtype(op, dtype)).expand(checked_sizes(op, shape))
-    devices = 1 if device is None else check_mesh(op, device).get_num_devices()
-    result = _from_shards(op, [shard] * devices, dtype, layout, device, memory_config)
-    result._replicated = 0 if device is None else device._all_axes
-    return result
+    return from_replica(op, shard, dtype, layout, device, memory_config)
 
 
 def full(

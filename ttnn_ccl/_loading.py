@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ttnn_ccl import _cache_file
 from ttnn_ccl._cache_file import Manifest, UnusableCacheError
-from ttnn_ccl._conversion import _as_torch, _from_shards
+from ttnn_ccl._conversion import as_torch, from_shards
 from ttnn_ccl._dtypes import DataType, DType, block_float, layout_for, to_torch_dtype
 from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, Error
@@ -86,7 +86,7 @@ class _Request:
         return [dim if dim is None else int(dim + rank * (dim < 0)) for dim in dims]
 
     def place(self, shards: Sequence[torch.Tensor], dtype: DType | None) -> Tensor:
-        result = _from_shards(_OP, shards, dtype, self.layout, self.device, self.memory_config)
+        result = from_shards(_OP, shards, dtype, self.layout, self.device, self.memory_config)
         if self.mapper is not None:
             result._replicated = self.mapper._replicated_axes()
             result._mesh_shape = self.mapper._mesh.shape
@@ -135,7 +135,7 @@ def _build(source: torch.Tensor, request: _Request, path: Path | None) -> Tensor
     )
     whole = result
     if request.device is not None and request.device.is_distributed:  # The file has every shard.
-        whole = _from_shards(_OP, shards, request.dtype, request.layout, None, None)
+        whole = from_shards(_OP, shards, request.dtype, request.layout, None, None)
     try:
         _cache_file.write(path, manifest, whole._shards(_OP))
     except OSError as error:
@@ -177,5 +177,5 @@ def as_tensor(
                 ) from None
     if tensor is None:
         raise ArgumentError(f"{_OP}: tensor is None; give one, or the cache_file_name that has it")
-    source = _as_torch(_OP, tensor if preprocess is None else preprocess(tensor))
+    source = as_torch(_OP, tensor if preprocess is None else preprocess(tensor))
     return _build(source, request, path)

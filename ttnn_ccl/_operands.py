@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ttnn_ccl import _core
-from ttnn_ccl._conversion import single_shards, spanned_mesh
+from ttnn_ccl._device_tensors import single_shards, spanned_mesh
 from ttnn_ccl._dtypes import DataType, block_float, numpy_to_torch, torch_to_numpy
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, refuse_reducer
 from ttnn_ccl._mesh import MeshDevice, check_mesh

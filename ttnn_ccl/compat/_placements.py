@@ -6,7 +6,8 @@ from dataclasses import dataclass
 
 import torch
 
-from ttnn_ccl._conversion import aggregate_as_tensor, from_torch, to_torch
+from ttnn_ccl._conversion import from_torch, to_torch
+from ttnn_ccl._device_tensors import aggregate_as_tensor
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mappers import (
     ConcatMeshToTensor,
