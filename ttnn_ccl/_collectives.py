@@ -11,7 +11,7 @@ from ttnn_ccl import _compiling, _core
 from ttnn_ccl._block_collectives import for_block_floats
 from ttnn_ccl._compiling import LISTS, holds_torch_tensors
 from ttnn_ccl._enums import AllReduceStrategy, ReduceType, Topology, code_of
-from ttnn_ccl._errors import ArgumentTypeError
+from ttnn_ccl._errors import ArgumentTypeError, check_keywords
 from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._operands import form_of
@@ -39,8 +39,7 @@ _SUM = ReduceType.Sum.value
 
 
 def check_tuning(op: str, keywords: dict[str, Any]) -> None:
-    if unknown := keywords.keys() - _TUNING_KEYWORDS:
-        raise ArgumentTypeError(f"{op}() got an unexpected keyword argument {min(unknown)!r}")
+    check_keywords(op, keywords, _TUNING_KEYWORDS)
 
 
 def run_collective(

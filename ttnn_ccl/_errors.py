@@ -1,5 +1,7 @@
 """The package's exceptions. The extension raises these too."""
 
+from collections.abc import Iterable, Mapping
+
 
 class Error(RuntimeError):
     """The base of ttnn_ccl's own exceptions."""
@@ -19,6 +21,17 @@ class OutOfMemoryError(Error):
 
 class CommunicationError(Error):
     """A device gave up on a peer. The outputs of that call are undefined."""
+
+
+def check_keywords(op: str, keywords: Mapping[str, object], known: Iterable[str]) -> None:
+    """For a function with `**keywords`. The words are Python's own."""
+    if unknown := keywords.keys() - known:
+        raise ArgumentTypeError(f"{op}() got an unexpected keyword argument {min(unknown)!r}")
+
+
+def full_type_name(value: object) -> str:
+    """With the module, since torch's Tensor and ours have one name."""
+    return f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
 
 
 def refuse_reducer(op: str, value: object) -> None:

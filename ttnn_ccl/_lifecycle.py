@@ -9,7 +9,7 @@ import torch
 
 from ttnn_ccl import _core
 from ttnn_ccl._backends import Backend, resolve_backend
-from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._errors import ArgumentError, check_keywords
 from ttnn_ccl._mesh import DEFAULT_TIMEOUT, MeshDevice, check_mesh, checked_mesh_shape
 from ttnn_ccl._replay.trace import refuse_in_capture, release_traces_of
 from ttnn_ccl._shapes import MeshShape
@@ -61,8 +61,7 @@ def open_mesh_device(
             torchrun, where the shape is then 1 x processes, unless the shape has one device.
     """
     op = "open_mesh_device"
-    if unknown := chip_options.keys() - _CHIP_KEYWORDS:
-        raise ArgumentTypeError(f"{op}() got an unexpected keyword argument {min(unknown)!r}")
+    check_keywords(op, chip_options, _CHIP_KEYWORDS)
     if execution not in (None, "tiled", "concurrent"):
         raise ArgumentError(
             f"{op}: execution {execution!r} is unknown; use 'tiled' or 'concurrent'"

@@ -12,7 +12,7 @@ import torch
 from ttnn_ccl import _core
 from ttnn_ccl._device_tensors import single_shards, spanned_mesh
 from ttnn_ccl._dtypes import DataType, block_float, numpy_to_torch, torch_to_numpy
-from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, refuse_reducer
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, full_type_name, refuse_reducer
 from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._replay.trace import capture_of, recorded, refuse_in_capture
 from ttnn_ccl._shapes import MeshShape
@@ -230,7 +230,7 @@ def form_of(op: str, given: object, mesh_device: MeshDevice | None, has_axis: bo
         what = f"a list of {type(given[0]).__name__}"
     else:
         refuse_reducer(op, given)
-        what = f"a {type(given).__module__}.{type(given).__name__}".replace("builtins.", "")
+        what = f"a {full_type_name(given)}"
     raise ArgumentTypeError(
         f"{op}: the input is {what}; use a mesh tensor, or a list with a ttnn_ccl tensor, "
         "a torch tensor or a NumPy array for each device"

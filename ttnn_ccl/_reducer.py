@@ -16,7 +16,7 @@ from ttnn_ccl import _collectives, _core, _fused, _movement
 from ttnn_ccl._creation import checked_sizes
 from ttnn_ccl._dtypes import DType, block_float, to_torch_dtype
 from ttnn_ccl._enums import AllReduceFusionOp, ReduceType
-from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, check_keywords
 from ttnn_ccl._mappers import split_evenly
 from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._operands import form_of
@@ -243,8 +243,7 @@ def finalize_reducer(
     op = "finalize_reducer"
     if not isinstance(reducer, Reducer):
         raise ArgumentTypeError(f"{op}: got a {type(reducer).__name__}; use one from alloc_reducer")
-    if unknown := fusion.keys() - _FUSION_KEYWORDS:
-        raise ArgumentTypeError(f"{op}() got an unexpected keyword argument {min(unknown)!r}")
+    check_keywords(op, fusion, _FUSION_KEYWORDS)
     if fusion and fusion_op is None:
         raise ArgumentError(f"{op}: {min(fusion)} is for a fusion; give fusion_op too")
     if dtype is not None and to_torch_dtype(op, dtype) == reducer._dtype and not block_float(dtype):

@@ -18,7 +18,8 @@ _Item = TypeVar("_Item")
 
 
 @functools.lru_cache(maxsize=16)
-def _host(shards: int) -> MeshDevice:
+def host_mesh(shards: int) -> MeshDevice:
+    """Stands in for the mesh of a tensor on the host."""
     return MeshDevice(MeshShape(shards), (torch.device("cpu"),))
 
 
@@ -33,7 +34,7 @@ def allocate(
     mesh: MeshDevice | None, shapes: Sequence[Sequence[int]], dtype: torch.dtype
 ) -> Shards:
     """Uninitialised shards on the mesh or on the host, as a stack if they can be one."""
-    core: _core.Mesh = (mesh or _host(len(shapes)))._storage
+    core: _core.Mesh = (mesh or host_mesh(len(shapes)))._storage
     return core.empty(own_part(mesh, shapes), torch.empty(0, dtype=dtype, device="cpu"))
 
 

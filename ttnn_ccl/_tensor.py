@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 import ttnn_ccl
 from ttnn_ccl._dtypes import DType, from_torch_dtype, torch_to_numpy
 from ttnn_ccl._enums import TILE_SIZE, Layout
-from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, refuse_reducer
+from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, full_type_name, refuse_reducer
 from ttnn_ccl._mappers import MeshToTensor
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._replay.trace import captures, is_trace_input, note_result
@@ -238,7 +238,7 @@ def make_tensor(
 def check_tensor(op: str, tensor: object) -> Tensor:
     if not isinstance(tensor, Tensor):
         refuse_reducer(op, tensor)
-        kind = f"{type(tensor).__module__}.{type(tensor).__name__}".removeprefix("builtins.")
+        kind = full_type_name(tensor)
         raise ArgumentTypeError(f"{op}: got a {kind}; use a ttnn_ccl.Tensor, from from_torch")
     return tensor
 

@@ -8,7 +8,7 @@ from enum import Enum
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
-from ttnn_ccl._errors import ArgumentTypeError
+from ttnn_ccl._errors import check_keywords
 from ttnn_ccl.compat._cores import CoreCoord
 
 
@@ -31,10 +31,7 @@ class _Config(SimpleNamespace):
         cls._fields = fields.split()
 
     def __init__(self, **values: Any) -> None:
-        if unknown := values.keys() - self._fields:
-            raise ArgumentTypeError(
-                f"{type(self).__name__}() got an unexpected keyword argument {min(unknown)!r}"
-            )
+        check_keywords(type(self).__name__, values, self._fields)
         if isinstance(size := values.get("compute_with_storage_grid_size"), list | tuple):
             values["compute_with_storage_grid_size"] = CoreCoord(*size)
         super().__init__(**dict.fromkeys(self._fields) | values)

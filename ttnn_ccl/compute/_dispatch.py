@@ -12,7 +12,13 @@ import torch
 
 from ttnn_ccl._block_floats import quantize
 from ttnn_ccl._dtypes import DataType, DType, block_float, to_torch_dtype
-from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, Error, OutOfMemoryError
+from ttnn_ccl._errors import (
+    ArgumentError,
+    ArgumentTypeError,
+    Error,
+    OutOfMemoryError,
+    check_keywords,
+)
 from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._replay.trace import captures, recorded
@@ -52,8 +58,8 @@ def dispatch(
     rounds: bool = True,
 ) -> Tensor:
     """`kernel` of `tensors`. One that only moves values passes `rounds=False`."""
-    if tuning and (unknown := tuning.keys() - _TUNING_KEYWORDS):
-        raise ArgumentTypeError(f"{op}() got an unexpected keyword argument {min(unknown)!r}")
+    if tuning:
+        check_keywords(op, tuning, _TUNING_KEYWORDS)
     if memory_config is not None:
         check_memory_config(op, memory_config)
     mesh, inputs = unpack(op, tensors)

@@ -12,9 +12,9 @@ from torch.nn import functional
 from ttnn_ccl._dtypes import DType, block_float, layout_for, to_torch_dtype
 from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
-from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._replay.trace import captures, is_recording
-from ttnn_ccl._shapes import MeshShape, Shape
+from ttnn_ccl._shapes import Shape
+from ttnn_ccl._storage import host_mesh
 from ttnn_ccl._tensor import Tensor, check_tensor, make_tensor
 from ttnn_ccl.compute._dispatch import Kernel, aligned, axis_of, dispatch
 
@@ -42,7 +42,7 @@ def copy_of(
         return dispatch(op, kernel, [tensor], dtype, memory_config, tuning, rounds=False)
 
     data = tensor._live(op)
-    host = MeshDevice(MeshShape(len(data)), (torch.device("cpu"),))
+    host = host_mesh(len(data))
     block = block_float(tensor.dtype)
     alias = make_tensor(data, host, 0, tensor._layout, tensor._memory_config, block)
     result = dispatch(op, kernel, [alias], dtype, memory_config, tuning, rounds=False)

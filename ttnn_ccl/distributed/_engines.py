@@ -37,7 +37,8 @@ def _bytes(tensor: torch.Tensor) -> torch.Tensor:
     return _flat(tensor).view(torch.uint8)
 
 
-def _fill(target: torch.Tensor, values: torch.Tensor) -> None:
+def fill(target: torch.Tensor, values: torch.Tensor) -> None:
+    """Copies `values` into `target`, unless they were computed in place."""
     if values.data_ptr() != target.data_ptr():
         target.detach().copy_(values.view(target.shape))
 
@@ -101,11 +102,11 @@ class Engines:
         _check_reducible("all_reduce", tensor.dtype, op)
         flat = _flat(tensor)
         if flat.nbytes * self._size <= _MAX_ONE_SHOT_BYTES:
-            _fill(tensor, _reduced(self._gathered(flat, [len(flat)] * self._size), op))
+            fill(tensor, _reduced(self._gathered(flat, [len(flat)] * self._size), op))
             return
         parts = split_evenly(flat, self._size, 0)
         own = _reduced(self._exchanged(parts, [len(parts[self._rank])] * self._size), op)
-        _fill(tensor, torch.cat(self._gathered(own, [len(part) for part in parts])))
+        fill(tensor, torch.cat(self._gathered(own, [len(part) for part in parts])))
 
     def reduce(self, tensor: torch.Tensor, op: int, root: int) -> None:
         check_operands("reduce", tensor, tensor if root == self._rank else [])
@@ -115,7 +116,7 @@ class Engines:
         parts = [flat if rank == root else flat[:0] for rank in range(self._size)]
         total = _reduced(self._exchanged(parts, [len(parts[self._rank])] * self._size), op)
         if root == self._rank:
-            _fill(tensor, total)
+            fill(tensor, total)
 
     def broadcast(self, tensor: torch.Tensor, root: int) -> None:
         check_operands("broadcast", tensor, [] if root == self._rank else tensor)
@@ -125,7 +126,7 @@ class Engines:
         data = _bytes(tensor)
         self._by_device[tensor.device.type].broadcast([data], options).wait()
         if root != self._rank:
-            _fill(tensor, data.view(tensor.dtype))
+            fill(tensor, data.view(tensor.dtype))
 
     def all_gather(self, outputs: Parts, tensor: torch.Tensor) -> None:
         check_operands("all_gather", tensor, outputs)
@@ -139,7 +140,7 @@ class Engines:
         counts = self._counts("reduce_scatter", inputs, None)
         self._check_own("reduce_scatter", output, counts)
         received = self._exchanged(self._cut(inputs, counts), [output.numel()] * self._size)
-        _fill(output, _reduced(received, op))
+        fill(output, _reduced(received, op))
 
     def all_to_all(
         self,
@@ -228,7 +229,7 @@ class Engines:
     @staticmethod
     def _deliver(outputs: Parts, received: Sequence[torch.Tensor]) -> None:
         if isinstance(outputs, torch.Tensor):
-            _fill(outputs, torch.cat(list(received)))
+            fill(outputs, torch.cat(list(received)))
             return
         for output, values in zip(outputs, received, strict=True):
-            _fill(output, values)
+            fill(output, values)

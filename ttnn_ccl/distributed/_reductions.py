@@ -12,7 +12,7 @@ from torch.distributed import ReduceOp
 
 from ttnn_ccl._enums import ReduceType
 from ttnn_ccl._errors import ArgumentError
-from ttnn_ccl.distributed._engines import Parts, check_operands, check_root
+from ttnn_ccl.distributed._engines import Parts, check_operands, check_root, fill
 from ttnn_ccl.distributed._queue import tensors_in
 from ttnn_ccl.distributed._work import Transport
 
@@ -29,8 +29,6 @@ _BITWISE = {
     "BOR": torch.Tensor.bitwise_or_,
     "BXOR": torch.Tensor.bitwise_xor_,
 }
-
-
 _SUM, _OUR_SUM = ReduceOp.SUM, ReduceType.Sum.value
 
 
@@ -81,10 +79,7 @@ class Operator(NamedTuple):
 
 
 def _store(target: torch.Tensor, values: torch.Tensor) -> None:
-    if values.data_ptr() != target.data_ptr():
-        if target.is_complex():
-            values = torch.view_as_complex(values)
-        target.detach().copy_(values.view(target.shape))
+    fill(target, torch.view_as_complex(values) if target.is_complex() else values)
 
 
 class Reductions:
