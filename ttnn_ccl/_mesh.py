@@ -189,6 +189,9 @@ class MeshDevice:
         """What stands in for a kernel of the extension where that cannot reach the devices."""
         return kernel
 
+    def _skip_call(self) -> None:
+        """Counts a call that was refused here, so that processes which did make it find out."""
+
     def _is_ad_hoc(self) -> bool:
         """Whether `_spanning` made this mesh."""
         return self._parent is not None and self._parent._rows.get(self._ids) is self

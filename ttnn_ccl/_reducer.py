@@ -43,6 +43,7 @@ class Reducer:
     _op: ReduceType
     _dtype: torch.dtype
     _cluster_axis: int | None
+    _is_split: bool
     _is_in_graph: bool
     _lock: threading.Lock
     _pid: int  # Of the process that last took the lock.
@@ -62,14 +63,12 @@ class Reducer:
         """
         with self._own_lock("update"):
             accumulator = self._live("update")
-            if isinstance(x, Tensor) and x._mesh not in (None, self._mesh):
-                raise ArgumentError("update: x is on another mesh than the reducer; move it there")
-            form = form_of("update", x, self._mesh, False)
-            values, rows = (form.data, form.replicated), _fused.operand_of(form, "index", index)
-            if rows is not None:
-                self._mesh._has_indexed_updates = True
-            if first := accumulator.update(values, rows, False):
-                accumulator.update(*self._collected(values, rows, *first), True)
+            try:
+                self._update(accumulator, x, index)
+            except ArgumentError:
+                if self._is_split:  # Other processes may be in this update's collective.
+                    self._mesh._skip_call()
+                raise
 
     def __repr__(self) -> str:
         accumulator = self._accumulator
@@ -103,6 +102,16 @@ class Reducer:
                 "or none of them"
             )
         return self._accumulator
+
+    def _update(self, accumulator: _core.Accumulator, x: object, index: object) -> None:
+        if isinstance(x, Tensor) and x._mesh not in (None, self._mesh):
+            raise ArgumentError("update: x is on another mesh than the reducer; move it there")
+        form = form_of("update", x, self._mesh, False)
+        values, rows = (form.data, form.replicated), _fused.operand_of(form, "index", index)
+        if rows is not None:
+            self._mesh._has_indexed_updates = True
+        if first := accumulator.update(values, rows, False):
+            accumulator.update(*self._collected(values, rows, *first), True)
 
     def _collected(
         self, values: _Operand, rows: _Operand | None, cluster_axis: int | None
@@ -196,13 +205,13 @@ def alloc_reducer(
     reducer = object.__new__(Reducer)
     reducer._mesh, reducer._mesh_shape = mesh, mesh._shape
     reducer._op, reducer._dtype = operator, to_torch_dtype(name, dtype)
-    reducer._cluster_axis = cluster_axis
+    reducer._cluster_axis, reducer._is_split = cluster_axis, replication == "none"
     reducer._is_in_graph = _is_capturing(name, mesh)
     reducer._lock, reducer._pid = threading.Lock(), os.getpid()
     reducer._accumulator = accumulator = _core.Accumulator(
         mesh._storage, mesh._shape, mesh._local[0], checked_sizes(name, shape),
         torch.empty(0, dtype=reducer._dtype, device="cpu"),
-        operator.value, replication == "none", _number(init, reducer._dtype), cluster_axis,
+        operator.value, reducer._is_split, _number(init, reducer._dtype), cluster_axis,
     )  # fmt: skip
     if isinstance(init, torch.Tensor):
         copies = store(name, mesh, [init] * len(mesh._local))

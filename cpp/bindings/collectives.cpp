@@ -30,8 +30,7 @@ void bind(py::module_& module, const char* name, Op op) {
 }
 
 /// `residual`, `norm_weight` and `bias` are None or pairs of shards and replicated axes, and
-/// `scale` may be a float too. Returns the shards of each output, and the axes they are replicated
-/// along.
+/// `scale` may be a float too. Returns the shards of each output, and their replicated axes.
 template <auto kFuse>
 py::tuple fused(const std::shared_ptr<MeshDevice>& mesh, py::handle shards, AxisSet replicated,
                 int results, int fusion_op, py::handle residual, py::handle norm_weight,

@@ -189,6 +189,7 @@ void barrier(FlatCollectives& group) {
 std::shared_ptr<FlatCollectives> join(int descriptor, int rank, int size, std::int64_t timeout_ms,
                                       int cores, bool spins_on_one_gpu) {
   const auto check_signals = [] {
+    if (has_outlived_interpreter()) return;
     const py::gil_scoped_acquire held;
     if (PyErr_CheckSignals() != 0) throw py::error_already_set();
   };

@@ -22,6 +22,7 @@ std::shared_ptr<MeshDevice> span(Shape dims, std::vector<int> gpus, const FlatCo
 /// Uninitialised shards with the dtype of the tensor `like`.
 py::object empty(const std::shared_ptr<MeshDevice>& mesh, std::vector<Shape> shapes,
                  py::handle like) {
+  const Counted counted("tensor");
   TorchHost host("tensor", mesh, TorchHost::Results::Stack);
   torch::ElementType type = torch::element_type(like, torch::view_of("tensor", like));
   const DType dtype = type.core;

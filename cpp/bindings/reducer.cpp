@@ -21,6 +21,7 @@ class TorchAccumulator {
                                std::optional<std::variant<std::int64_t, double>> init,
                                py::handle cluster_axis) {
     constexpr const char* kOp = "alloc_reducer";
+    const Counted counted(kOp);
     TorchHost host(kOp, mesh, kStack);
     ReducerOptions options{.op = static_cast<ReduceType>(op),
                            .replication = splits ? Replication::None : Replication::All,
@@ -32,6 +33,7 @@ class TorchAccumulator {
   }
 
   void start_with(const Operand& init) {
+    const Counted counted("alloc_reducer");
     TorchHost host("alloc_reducer", mesh_, kStack);
     const Tensor values = host.input(init.first, init.second, "init");
     accumulator_.check_init(values);
@@ -62,6 +64,7 @@ class TorchAccumulator {
   }
 
   py::tuple totals() {
+    const Counted counted("finalize_reducer");
     TorchHost host("finalize_reducer", mesh_, kStack);
     return py::make_tuple(shards_, accumulator_.totals(host).replicated());
   }

@@ -3,8 +3,8 @@
 #include <cxxabi.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <chrono>
-#include <optional>
 #include <thread>
 #include <utility>
 
@@ -14,10 +14,10 @@
 namespace ttnn_ccl::bindings {
 namespace {
 
-// The GIL guards these.
+// The GIL guards these two.
 int ops_under_way = 0;
 int counted_at_fork_depth = 0;
-std::optional<std::thread::id> exiting_thread;
+std::atomic<std::thread::id> exiting_thread;
 
 /// A forked child has none of the threads that were counted.
 int& count_of_ops() {
@@ -27,20 +27,28 @@ int& count_of_ops() {
 
 }  // namespace
 
-OpScope::OpScope(std::string_view op) {
-  if (exiting_thread && *exiting_thread != std::this_thread::get_id()) {
+bool has_outlived_interpreter() {
+  const std::thread::id exiting = exiting_thread;
+  return exiting != std::thread::id{} && exiting != std::this_thread::get_id();
+}
+
+Counted::Counted(std::string_view op) {
+  if (has_outlived_interpreter()) {
     fail<Error>(op, ": the interpreter is exiting; end this thread before the main one");
-  }
-  if (torch::is_profiling()) {
-    const py::object record = py::module_::import("ttnn_ccl._profiling").attr("profiled")(op);
-    record.attr("__enter__")();
-    end_record_ = record.attr("__exit__");
   }
   ++count_of_ops();
 }
 
+Counted::~Counted() { --count_of_ops(); }
+
+OpScope::OpScope(std::string_view op) : counted_(op) {
+  if (!torch::is_profiling()) return;
+  const py::object record = py::module_::import("ttnn_ccl._profiling").attr("profiled")(op);
+  record.attr("__enter__")();
+  end_record_ = record.attr("__exit__");
+}
+
 OpScope::~OpScope() {
-  --count_of_ops();
   if (!end_record_) return;
   PyObject* const result =
       PyObject_CallFunctionObjArgs(end_record_.ptr(), Py_None, Py_None, Py_None, nullptr);

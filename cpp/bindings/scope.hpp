@@ -10,8 +10,16 @@
 
 namespace ttnn_ccl::bindings {
 
-/// Lives as long as an op, and needs the GIL at both ends. torch.profiler sees it as
-/// ttnn_ccl::`op`, and an exiting interpreter waits for it.
+/// While it lives, an exiting interpreter waits. Needs the GIL at both ends.
+class Counted {
+ public:
+  explicit Counted(std::string_view op);
+  ~Counted();
+  Counted(const Counted&) = delete;
+  Counted& operator=(const Counted&) = delete;
+};
+
+/// The same for an op, which torch.profiler also sees, as ttnn_ccl::`op`.
 class OpScope {
  public:
   explicit OpScope(std::string_view op);
@@ -20,14 +28,17 @@ class OpScope {
   OpScope& operator=(const OpScope&) = delete;
 
  private:
+  Counted counted_;
   pybind11::object end_record_;
 };
 
 /// For atexit. Refuses further ops of other threads, and gives those under way a while to end.
 void let_ops_end();
 
-/// Releases the GIL while it lives. If the interpreter has gone by then, the thread sleeps for
-/// good.
+/// Whether another thread has called that.
+bool has_outlived_interpreter();
+
+/// Releases the GIL while it lives. If the interpreter has gone by then, the thread never wakes.
 class WithoutGil {
  public:
   WithoutGil() : state_(PyEval_SaveThread()) {}

@@ -43,8 +43,7 @@ dlpack::View view_of(std::string_view op, py::handle tensor);
 /// torch may hold a negation back, as a flag on the tensor.
 bool is_negated(py::handle tensor);
 
-/// Whether the memory of dims `first_dim` and up holds the values in row-major order, up to a
-/// negation.
+/// Whether dims `first_dim` and up lie in row-major order, with no conjugation held back.
 bool is_dense(py::handle tensor, const dlpack::View& view, int first_dim);
 py::object dense_copy(py::handle tensor);
 

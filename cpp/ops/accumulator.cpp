@@ -93,7 +93,8 @@ void launch(MeshDevice& mesh, Update update, const TotalOf& total_of, Host& host
 Accumulator::Accumulator(const std::shared_ptr<MeshDevice>& mesh, Shape shape, DType dtype,
                          const ReducerOptions& options, Host& host,
                          const std::optional<Place>& place)
-    : layout_(place ? place->mesh : mesh->shape(), options.cluster_axis, options.replication),
+    : layout_(place ? place->mesh : mesh->shape(), options.cluster_axis,
+              options.replication == Replication::None),
       first_device_(place ? place->first_device : 0),
       shape_(std::move(shape)),
       rule_(rule_for(shape_, dtype, options.op)),
@@ -158,9 +159,15 @@ void Accumulator::check_init(const Tensor& values) const {
   fail(kAlloc, ": init is not known to be replicated; give one that is, or make it an update");
 }
 
-void Accumulator::check_finalize(std::optional<std::int64_t> dim, bool is_fused) const {
+void Accumulator::check_finalize(std::optional<std::int64_t> dim, bool is_fused,
+                                 std::optional<DType> dtype) const {
   constexpr const char* kOp = "finalize_reducer";
   totals_.mesh()->executor(kOp);
+  if (dtype) check_accumulator_dtype(kOp, *dtype);
+  if (dtype && is_floating(*dtype) != is_floating(rule_.total)) {
+    fail(kOp, ": dtype is ", *dtype, " and the reducer's is ", rule_.total,
+         "; both must be floats, or both integers");
+  }
   if (is_fused && (dim || layout_.is_split() || rule_.op != ReduceType::Sum)) {
     fail(kOp, ": fusion_op needs the whole of a sum; use Sum, replication 'all' and no dim");
   }
@@ -253,11 +260,6 @@ std::string Accumulator::describe() const {
 
 Tensor convert(const Tensor& tensor, DType dtype, Host& host) {
   if (dtype == tensor.dtype()) return tensor;
-  check_accumulator_dtype("finalize_reducer", dtype);
-  if (is_floating(dtype) != is_floating(tensor.dtype())) {
-    fail("finalize_reducer: dtype is ", dtype, " and the reducer's is ", tensor.dtype(),
-         "; both must be floats, or both integers");
-  }
   MeshDevice& mesh = *tensor.mesh();
   const Tensor result = host.allocate(tensor.mesh(), dtype, tensor.shapes());
   // Adding -0.0 changes no number.

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "ops/reducer.hpp"
 #include "ops/reducer_layout.hpp"
 #include "runtime/update.hpp"
 
@@ -29,7 +30,9 @@ class Accumulator {
   /// `index` may be null.
   void check_update(const Tensor& values, const Tensor* index) const;
   void check_init(const Tensor& values) const;
-  void check_finalize(std::optional<std::int64_t> dim, bool is_fused) const;
+  /// `dtype` is one for convert().
+  void check_finalize(std::optional<std::int64_t> dim, bool is_fused,
+                      std::optional<DType> dtype = {}) const;
 
   /// The axes along which the owners cannot reach an update. Before add(), a collective must
   /// replicate it along those: a gather of its rows if it is indexed, and else a reduction in

@@ -4,7 +4,6 @@
 
 #include "algorithms/algorithms.hpp"
 #include "core/error.hpp"
-#include "kernels/common/atomics.hpp"
 #include "runtime/cpu/executors.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "runtime/fork.hpp"
@@ -80,14 +79,9 @@ std::shared_ptr<Executor> MeshDevice::executor(std::string_view op) const {
 }
 
 void MeshDevice::synchronize() const {
-  using enum kernels::MemoryOrder;
   executor("synchronize_device")->synchronize();
   const std::scoped_lock lock(mutex_);
-  if (!bad_index_ || kernels::atomic_load<Acquire>(bad_index_->is_set) == 0) return;
-  kernels::atomic_store<Relaxed>(bad_index_->is_set, 0);
-  fail_bad_index(kernels::atomic_load<Relaxed>(bad_index_->index),
-                 kernels::atomic_load<Relaxed>(bad_index_->rows),
-                 ". An earlier update on the GPU has left such rows out");
+  if (bad_index_) throw_if_reported(*bad_index_);
 }
 
 BadIndex* MeshDevice::bad_index() {

@@ -6,6 +6,7 @@
 
 #include "ops/accumulator.hpp"
 #include "ops/call.hpp"
+#include "runtime/shm/communicator.hpp"
 
 namespace ttnn_ccl {
 namespace {
@@ -34,6 +35,7 @@ struct Reducer::State {
   std::optional<Accumulator> accumulator;  // Until it is finalised.
   std::optional<std::int64_t> cluster_axis;
   Host& host;
+  std::shared_ptr<shm::Communicator> processes;
   std::mutex mutex{};
 
   Accumulator& live(const char* op) {
@@ -44,7 +46,13 @@ struct Reducer::State {
   void update(const Tensor& values, const Tensor* index) {
     const std::scoped_lock lock(mutex);
     Accumulator& into = live("update");
-    into.check_update(values, index);
+    try {
+      into.check_update(values, index);
+    } catch (const ArgumentError&) {
+      // Other processes may be in this update's collective.
+      if (processes && into.layout().is_split()) processes->skip_call();
+      throw;
+    }
     const AxisSet far =
         into.out_of_reach(values.replicated() & (index != nullptr ? index->replicated() : ~0U));
     if (far == 0) return into.add(values, index, host);
@@ -93,14 +101,14 @@ Reducer alloc_reducer(const std::shared_ptr<MeshDevice>& mesh, Shape shape, DTyp
     accumulator.check_init(*init);
     accumulator.add(*init, nullptr, host);
   }
-  return Reducer(
-      std::make_shared<Reducer::State>(std::move(accumulator), options.cluster_axis, host));
+  return Reducer(std::make_shared<Reducer::State>(std::move(accumulator), options.cluster_axis,
+                                                  host, mesh->processes()));
 }
 
 Tensor finalize_reducer(const Reducer& reducer, const FinalizeOptions& options) {
   Reducer::State& state = *reducer.state_;
   const std::scoped_lock lock(state.mutex);
-  state.live(kFinalize).check_finalize(options.dim, false);
+  state.live(kFinalize).check_finalize(options.dim, false, options.dtype);
   Tensor result = state.reduce(options.dim, !options.dim && !options.dtype);
   if (options.dtype) result = convert(result, *options.dtype, state.host);
   state.accumulator.reset();
@@ -112,7 +120,7 @@ std::vector<Tensor> finalize_reducer(const Reducer& reducer, AllReduceFusionOp f
   Reducer::State& state = *reducer.state_;
   const std::scoped_lock lock(state.mutex);
   Accumulator& accumulator = state.live(kFinalize);
-  accumulator.check_finalize(std::nullopt, true);
+  accumulator.check_finalize(std::nullopt, true, dtype);
   const Route route = accumulator.layout().route(false);
   const Tensor totals = accumulator.totals(state.host);
   options.cluster_axis = route.cluster_axis;

@@ -8,11 +8,11 @@
 namespace ttnn_ccl {
 
 ReducerLayout::ReducerLayout(MeshShape mesh, std::optional<std::int64_t> cluster_axis,
-                             Replication replication)
+                             bool is_split)
     : mesh_(std::move(mesh)),
       cluster_axis_(cluster_axis),
       groups_(mesh_.groups("alloc_reducer", cluster_axis)),
-      is_split_(replication == Replication::None),
+      is_split_(is_split),
       replicated_(mesh_.all_axes()) {
   for (std::size_t axis = 0; axis < mesh_.dims().size(); ++axis) {
     if (mesh_.dims()[axis] > 1) long_axes_ |= 1U << axis;

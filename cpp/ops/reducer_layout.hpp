@@ -5,7 +5,6 @@
 #include <string>
 
 #include "core/mesh_shape.hpp"
-#include "ops/reducer.hpp"
 
 namespace ttnn_ccl {
 
@@ -26,7 +25,8 @@ struct Route {
 /// it counts once, without a division.
 class ReducerLayout {
  public:
-  ReducerLayout(MeshShape mesh, std::optional<std::int64_t> cluster_axis, Replication replication);
+  /// With `is_split`, a group has one accumulator between its members.
+  ReducerLayout(MeshShape mesh, std::optional<std::int64_t> cluster_axis, bool is_split);
 
   const MeshShape& mesh() const { return mesh_; }
   const Groups& groups() const { return groups_; }

@@ -33,7 +33,8 @@ class VerifiedProgram {
 
   /// Whether there are two ranks, and each reads just the twins of the slots that it writes: those
   /// of the same number on the other rank. Twins may then trade places after every round, and one
-  /// set of slots is enough, as a rank writes only where it alone has just read.
+  /// set of slots is enough, as a rank writes only where it alone has just read. A barrier must
+  /// then come before and after the rounds of any other program.
   bool has_twin_slots() const { return has_twin_slots_; }
 
  private:

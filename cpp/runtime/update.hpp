@@ -15,10 +15,10 @@ struct Update {
   std::vector<Total> totals{};
 };
 
-[[noreturn]] inline void fail_bad_index(std::int64_t index, std::int64_t rows, const char* effect) {
-  fail("update: index ", index, " is out of range for ", rows, " rows; ",
-       rows > 0 ? concat("use 0 to ", rows - 1) : "give none", effect);
-}
+[[noreturn]] void fail_bad_index(std::int64_t index, std::int64_t rows, const char* effect);
+
+/// Throws what a GPU has reported, once.
+void throw_if_reported(BadIndex& bad);
 
 namespace cpu {
 

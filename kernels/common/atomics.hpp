@@ -135,8 +135,7 @@ TTNN_INLINE typename Format::Stored atomic_combine(typename Format::Stored& elem
     return word.fetch_add(value, atomics::native(kOrder));
   } else {
 #ifdef __CUDA_ARCH__
-    // A GPU's own addition flushes subnormals. With a term this large, none can count or come of
-    // it.
+    // A GPU's own addition flushes subnormals. Beside a term this large, none matters or arises.
     if constexpr (kOp == ReduceType::Sum && std::is_same_v<Stored, float>) {
       const atomics::Reference<float, kScope> number(element);
       if (fabsf(value) >= 0x1p-100F) return number.fetch_add(value, atomics::native(kOrder));

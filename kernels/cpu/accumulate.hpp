@@ -1,5 +1,4 @@
-// Combining a run of a reducer's update into an accumulator. Included once for each instruction
-// set.
+// Combining a run of an update into an accumulator. Included once for each instruction set.
 #pragma once
 
 #include "kernels/common/accumulate.hpp"

@@ -29,8 +29,7 @@ __device__ __forceinline__ float sum_squares(const Octet& z) {
   return four(0) + four(4);
 }
 
-/// inverse_rms for 16-bit results, without the divisions, which would add a twentieth to a short
-/// call.
+/// inverse_rms for 16-bit results, without divisions, which add a twentieth to a short call.
 __device__ __forceinline__ float narrow_inverse_rms(float sum_of_squares, float inverse_width,
                                                     float eps) {
   return __frsqrt_rn(sum_of_squares * inverse_width + eps);

@@ -1,6 +1,5 @@
 // The fused all-reduce, tiled, for any rows. A block sums one row and finishes it for several
-// devices in turn. The sum waits in the last one's output, where the cache keeps it until it is
-// overwritten.
+// devices in turn. The sum waits in the last one's output, where the cache keeps it.
 #include <algorithm>
 
 #include "kernels/cuda/launch.cuh"

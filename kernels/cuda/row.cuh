@@ -1,8 +1,7 @@
 // The epilogue of a row of any width, by one block, in two passes that find the row in cache.
 //
 // Thread t takes the octets t, t + kRowThreads, ... of the row, so each warp keeps one of the
-// running sums of squares. A block may have fewer threads only if the row is too short to need
-// them.
+// running sums of squares. A block may have fewer threads only if the row is that short.
 #pragma once
 
 #include "kernels/cuda/epilogue.cuh"

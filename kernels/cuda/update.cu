@@ -108,8 +108,7 @@ __device__ void report(BadIndex& bad, std::int64_t index, std::int64_t rows) {
 }
 
 /// A thread has a column, and a warp reads the index 32 entries at a time. The blocks in y share
-/// out the entries. To keep their order they share out the rows instead, and each reads every
-/// entry.
+/// out the entries. To keep their order they share out the rows instead, and each reads them all.
 template <class Wide, int kCapacity>
 __global__ void __launch_bounds__(kThreads)
     update_indexed(const __grid_constant__ UpdateCall<kCapacity> call) {

@@ -1,4 +1,4 @@
-"""The shapes for which tiled execution has kernels or tiles of their own, bit for bit."""
+"""The shapes that have kernels, tiles or formulations of their own, bit for bit."""
 
 import pytest
 import reference
@@ -7,6 +7,7 @@ from reference import assert_same_bits, per_group
 from targets import distribute, shards_of
 
 import ttnn_ccl as ttnn
+from ttnn_ccl.compute import _matmul
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.uint8])
@@ -60,3 +61,14 @@ def test_unequal_shards_of_several_slabs_reach_an_odd_number_of_devices(backend)
     with ttnn.create_mesh_device((1, 3), backend=backend) as mesh:
         gathered = shards_of(ttnn.all_gather(distribute(parts, mesh), 0))
     assert_same_bits(gathered, [torch.cat(parts)] * 3)
+
+
+@pytest.mark.parametrize("devices", [1, 3])
+@pytest.mark.parametrize("most_rows", [0, 4])
+def test_either_form_of_a_thin_product(monkeypatch, devices, most_rows):
+    monkeypatch.setattr(_matmul, "_weight_first_rows", lambda dtype: most_rows)
+    x, weight = torch.arange(24.0).view(1, 3, 8), torch.arange(80.0).view(10, 8)
+    with ttnn.create_mesh_device((1, devices), backend="cpu") as mesh:
+        operands = (ttnn.from_torch(each, device=mesh) for each in (x, weight))
+        products = shards_of(ttnn.linear(*operands, transpose_b=True))
+    assert_same_bits(products, [x @ weight.T] * devices)

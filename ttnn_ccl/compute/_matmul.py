@@ -1,7 +1,8 @@
 """Matrix products."""
 
 import math
-from functools import partial
+from functools import cache, partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,8 +14,19 @@ from ttnn_ccl.compute._activations import Activation, activation_kernel
 from ttnn_ccl.compute._dispatch import Kernel, aligned, dispatch
 from ttnn_ccl.compute._elementwise import broadcast
 
-# Up to how many rows a CPU product was measured to be faster with the weight on the left.
-_WEIGHT_FIRST_ROWS = {torch.float32: 4, torch.bfloat16: 256}
+
+@cache
+def _weight_first_rows(dtype: torch.dtype) -> int:
+    """Up to how many rows a CPU product was measured to be faster with the weight on the left.
+
+    MKL picks its code by the vendor, and on an Intel CPU that form takes twice as long.
+    """
+    try:
+        with Path("/proc/cpuinfo").open() as cpus:
+            is_amd = "AuthenticAMD" in cpus.read(256)
+    except OSError:
+        is_amd = False
+    return {torch.float32: 4, torch.bfloat16: 256}.get(dtype, 0) if is_amd else 0
 
 
 def _weight_first(rows: torch.Tensor, weight: torch.Tensor) -> torch.Tensor:
@@ -45,7 +57,7 @@ def _product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     # Broadcasting would copy a lone matrix for each of a's batches, so fold those into its rows.
     shape = (*aligned(a, b.ndim).shape[:-1], b.shape[-1])
     rows, b = a.flatten(1, -2), b.flatten(1, -2)
-    if b.is_cpu and b.stride(1) == 1 and rows.shape[1] <= _WEIGHT_FIRST_ROWS.get(b.dtype, 0):
+    if b.is_cpu and b.stride(1) == 1 and rows.shape[1] <= _weight_first_rows(b.dtype):
         return _weight_first(rows, b.mT).reshape(shape)
     return torch.bmm(rows, b).view(shape)
 

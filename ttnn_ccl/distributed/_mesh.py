@@ -74,6 +74,9 @@ class ProcessMesh(MeshDevice):
         transport.all_gather(everyones, own)
         return tuple(everyones)
 
+    def _skip_call(self) -> None:
+        self._group.transport.skip_call()
+
     def _relayed(self, op: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
         return self._fused if op == "all_reduce_fused" else partial(self._collective, op, kernel)
 

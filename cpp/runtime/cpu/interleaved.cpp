@@ -66,26 +66,30 @@ bool is_interleaved(const Launch& launch) {
 
 void run_interleaved(const Launch& launch) {
   const std::int64_t tile_length = kTileBytes / element_size(launch.dtype);
+  std::array<std::int64_t, kMaxDevices> counts;
+  std::int64_t tiles = 0;
   for (int group = 0; group < launch.groups.count; ++group) {
-    const std::int64_t count = whole_count(launch, group);
-    const std::int64_t traffic = launch.traffic / launch.groups.count;
-    parallel_for(ceil_div(count, tile_length), traffic, [&](std::int64_t task) {
-      alignas(kernels::cpu::kLineBytes) std::array<std::byte, kTileBytes> tile;
-      const Range range = slice_of(count, tile_length, task);
-      FlowTransfer transfer(launch, group, launch.program->flows().front());
-      if (gathers(launch)) {
-        move_parts(launch, group, range, tile.data());
-        transfer.add_source(Buffer::Staging, tile.data());
-        transfer.add_outputs();
-        transfer.run(Chunk::whole(count), range, writes_past_cache(launch));
-      } else {
-        transfer.add_inputs();
-        transfer.add_destination(Buffer::Staging, tile.data());
-        transfer.run(Chunk::whole(count), range, /*stream=*/false);
-        move_parts(launch, group, range, tile.data());
-      }
-    });
+    counts[group] = whole_count(launch, group);
+    tiles = std::max(tiles, ceil_div(counts[group], tile_length));
   }
+  parallel_for(launch.groups.count * tiles, launch.traffic, [&](std::int64_t task) {
+    const auto group = static_cast<int>(task / tiles);
+    const std::int64_t count = counts[group];
+    alignas(kernels::cpu::kLineBytes) std::array<std::byte, kTileBytes> tile;
+    const Range range = slice_of(count, tile_length, task % tiles);
+    FlowTransfer transfer(launch, group, launch.program->flows().front());
+    if (gathers(launch)) {
+      move_parts(launch, group, range, tile.data());
+      transfer.add_source(Buffer::Staging, tile.data());
+      transfer.add_outputs();
+      transfer.run(Chunk::whole(count), range, writes_past_cache(launch));
+    } else {
+      transfer.add_inputs();
+      transfer.add_destination(Buffer::Staging, tile.data());
+      transfer.run(Chunk::whole(count), range, /*stream=*/false);
+      move_parts(launch, group, range, tile.data());
+    }
+  });
 }
 
 }  // namespace ttnn_ccl::cpu

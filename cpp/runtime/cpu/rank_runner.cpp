@@ -84,8 +84,7 @@ void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
   const auto reduction = kernels::make_reduction(call.dtype, call.op, call.program.key().size);
   const auto address = [&](const Location& at) {
     if (!at.is_slot()) return at.buffer == Buffer::Input ? call.input : call.output;
-    // A core that writes the lines it has just read need not fetch them from its peer's cache
-    // first.
+    // A core that writes the lines it has just read need not fetch them from its peer first.
     std::byte* const slots =
         call.program.has_twin_slots()
             ? arena_.slots(in_arena(round % 2 == 0 ? at.rank : 1 - at.rank), lane, 0)

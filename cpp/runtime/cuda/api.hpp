@@ -23,8 +23,7 @@ void synchronize(int gpu);
 bool is_capturing(cudaStream_t stream);
 
 /// Held from the first launch of a concurrent call to its last, and by whatever makes the driver
-/// wait for a GPU. Such a wait between two launches could keep a spinning kernel's peer from
-/// starting.
+/// wait for a GPU. Such a wait between two launches could hold back a spinning kernel's peer.
 std::mutex& launch_mutex();
 
 // On the current device. The stream does not wait for the default stream.

@@ -15,8 +15,7 @@ namespace {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-/// The runtime has no waits on memory. The driver is not linked, so that the library loads without
-/// one.
+/// The runtime has no waits on memory. The driver is not linked, as there may be none.
 template <class Function>
 Function* from_driver(const char* name) {
   void* driver = dlopen("libcuda.so.1", RTLD_LAZY);

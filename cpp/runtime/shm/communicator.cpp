@@ -112,8 +112,7 @@ void Communicator::give_up(const std::string& reason) {
 
 void Communicator::close() {
   if (fork_depth() != forks_) return;
-  if (is_in_call()) {  // From a signal handler. The call that it has interrupted still needs the
-                       // memory.
+  if (is_in_call()) {  // From a signal handler. The interrupted call still needs the memory.
     poison(concat("rank ", rank_, " has destroyed the group during a call"));
     return;
   }

@@ -21,8 +21,7 @@ struct GroupOptions {
   int cores = 0;
   /// Called about every 50 ms during a wait, and at a signal. Throws to give up.
   std::function<void()> on_wait{};
-  /// Has kernels wait for each other even on one GPU. That is slow, but tests what several GPUs
-  /// run.
+  /// Has kernels wait for each other even on one GPU. It is slow, but tests what several run.
   bool spins_on_one_gpu = false;
 };
 

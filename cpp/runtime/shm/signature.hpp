@@ -10,8 +10,7 @@
 
 namespace ttnn_ccl::shm {
 
-/// What the ranks of a group must agree on before a call may move any data. It fits in a cache
-/// line.
+/// What the ranks of a group must agree on before a call moves data. It fits in a cache line.
 struct Signature {
   explicit Signature(std::string_view name = {});
   static Signature of(const Launch& launch);

@@ -5,6 +5,7 @@ import itertools
 import pytest
 import torch
 import torch.distributed as dist
+from ranks import Ranks
 from targets import needs_gpu, shards_of
 from test_process_mesh import TRANSPORTS, compare, drawn
 
@@ -119,3 +120,22 @@ def gives_owners_a_bad_index():
 
 def test_every_owner_refuses_one_ranks_bad_index(ranks):
     assert ranks(4).run(gives_owners_a_bad_index) == [[1] * 4] * 4
+
+
+def _refused_on_rank_1():
+    mesh = ttnn.open_mesh_device((1, 2), backend="cpu")
+    reducer = ttnn.alloc_reducer([2], ttnn.float32, mesh_device=mesh, replication="none")
+    fitting, too_long = (
+        ttnn.from_callback(lambda _, n=n: torch.ones(n), device=mesh) for n in (2, 3)
+    )
+    if dist.get_rank() == 1:
+        with pytest.raises(ttnn.ArgumentError, match="shape"):
+            reducer.update(too_long)
+    with pytest.raises(ttnn.CommunicationError) as caught:
+        ttnn.all_reduce(fitting) if dist.get_rank() == 1 else reducer.update(fitting)
+    return str(caught.value)
+
+
+def test_no_later_call_stands_in_for_an_update_that_one_rank_refused():
+    with Ranks(2) as pool:
+        assert all("refused on only some" in each for each in pool.run(_refused_on_rank_1))
