@@ -38,7 +38,8 @@ sanitize_with() {
   # Without torch's cache each tensor is an allocation of its own, so an overrun is seen. A CUDA
   # graph cannot be captured that way.
   TTNN_CCL_TEST_EXAMPLES=8 PYTORCH_NO_CUDA_MEMORY_CACHING=1 $sanitizer python3 -m pytest -q \
-    tests/python/test_conformance.py tests/python/fused/test_fused.py tests/python/reducers \
+    tests/python/{test_conformance.py,test_layouts.py,reducers} \
+    tests/python/fused/{test_fused.py,test_gpu_layouts.py} \
     -m gpu -k "not (shapes or streams or large or graph)" || status=1
   return $status
 }

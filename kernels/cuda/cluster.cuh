@@ -22,13 +22,16 @@ class Cluster {
     if (blocks() == 1) return;
     if (threadIdx.x == 0) {
       asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::"r"(arrivals_));
-      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(arrivals_),
-                   "r"(bytes));
       asm volatile("fence.mbarrier_init.release.cluster;");
     }
     __syncwarp();
     asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
     asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+    // Bytes may come before this. The phase cannot end without it.
+    if (threadIdx.x == 0) {
+      asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(arrivals_),
+                   "r"(bytes));
+    }
   }
 
   __device__ void send(float value, float& slot, unsigned block) const {

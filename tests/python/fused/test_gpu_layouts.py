@@ -46,7 +46,7 @@ def test_tiled_rows_are_right_and_equal_concurrent_ones(dtype, mesh_shape, axis,
 
 @pytest.mark.parametrize("execution", ["tiled", "concurrent"])
 @pytest.mark.parametrize("rows", [8, 200])
-def test_a_launch_that_starts_early_waits_for_its_input(execution, rows):
+def test_an_early_launch_waits_for_its_input_eagerly_and_in_a_graph(execution, rows):
     problem = Problem.random(8, (rows, 4096), torch.bfloat16)
     with ttnn.create_mesh_device((1, 8), backend="cuda", execution=execution) as mesh:
         given = problem.arguments(lambda shards: distribute(shards, mesh))
