@@ -12,6 +12,7 @@ void bind_mesh(pybind11::module_& module);
 void bind_collectives(pybind11::module_& module);
 void bind_shortcuts(pybind11::module_& module);
 void bind_reducer(pybind11::module_& module);
+void bind_product(pybind11::module_& module);
 void bind_distributed(pybind11::module_& module);
 void bind_programs(pybind11::module_& module);
 

@@ -75,5 +75,6 @@ PYBIND11_MODULE(_core, module) {
   bind_collectives(module);
   bind_shortcuts(module);
   bind_reducer(module);
+  bind_product(module);
   bind_programs(module);
 }

@@ -8,16 +8,6 @@
 namespace ttnn_ccl::bindings {
 namespace {
 
-Shape dense_strides(const Shape& shape) {
-  Shape strides(shape.size());
-  std::int64_t stride = 1;
-  for (auto dim = std::ssize(shape) - 1; dim >= 0; --dim) {
-    strides[dim] = stride;
-    stride *= std::max<std::int64_t>(shape[dim], 1);
-  }
-  return strides;
-}
-
 Shape prepend(std::int64_t first, const Shape& rest) {
   Shape all(rest.size() + 1, first);
   std::ranges::copy(rest, all.begin() + 1);

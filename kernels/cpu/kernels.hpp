@@ -52,6 +52,17 @@ struct Run {
 };
 using Accumulate = void (*)(const Run&);
 
+/// A dense float32 matrix, whose rows are whole lines, times each of a few vectors.
+struct Product {
+  const std::byte* matrix;
+  const std::byte* vectors;
+  float* results;
+  std::int64_t rows;
+  std::int64_t row_bytes;
+  std::int64_t vector_count;
+  std::int64_t result_stride;  ///< In elements, from one vector's result to the next's.
+};
+
 struct KernelSet {
   const char* name;
   /// Copies the one source to every destination.
@@ -61,6 +72,7 @@ struct KernelSet {
   /// `sum` is the tensor that holds the row's sum, which may be the device's `z`.
   void (*finish_row)(DType, const Fusion&, const Epilogue&, std::int64_t row, const std::byte* sum);
   Accumulate (*accumulate_for)(const UpdateRule&);
+  void (*multiply)(const Product&);
 };
 
 extern const KernelSet kBaselineKernels;

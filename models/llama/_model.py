@@ -142,6 +142,7 @@ class Llama:
     def _send(self, tensor: torch.Tensor, dtype: ttnn.DataType | None = None) -> ttnn.Tensor:
         return ttnn.from_torch(tensor, dtype, device=self._mesh)
 
+    @torch.inference_mode()  # Views are cheaper there, and a step is mostly small ops.
     def _run(self, step: _Step, cache: KVCache) -> ttnn.Tensor:
         """The forward pass proper. Nothing in it reads from the host or writes to it."""
         weights = self._weights
@@ -208,11 +209,13 @@ def _rotate_and_store(
     """Applies rope, writes the keys and the values to their slots, and returns the queries."""
     kv_heads, _, head_dim = keys.shape[-3:]
     heads = torch.unflatten(qkv, -1, (-1, head_dim)).transpose(-3, -2)
-    qk, v = heads[..., :-kv_heads, :, :], heads[..., -kv_heads:, :, :]
-    qk = qk * cos + qk.roll(head_dim // 2, -1) * sin
-    keys.index_copy_(-2, slots[0], qk[..., -kv_heads:, :, :])
-    values.index_copy_(-2, slots[0], v)
-    return qk[..., :-kv_heads, :, :]
+    count, slots = heads.shape[-3], slots[0]
+    qk, v = torch.split_with_sizes(heads, [count - kv_heads, kv_heads], -3)
+    qk = (qk * cos).add_(qk.roll(head_dim // 2, -1).mul_(sin))
+    q, k = torch.split_with_sizes(qk, [count - 2 * kv_heads, kv_heads], -3)
+    keys.index_copy_(-2, slots, k)
+    values.index_copy_(-2, slots, v)
+    return q
 
 
 def _join_heads(heads: torch.Tensor) -> torch.Tensor:

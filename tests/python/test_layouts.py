@@ -7,6 +7,7 @@ from reference import assert_same_bits, per_group
 from targets import distribute, shards_of
 
 import ttnn_ccl as ttnn
+from ttnn_ccl import _core
 from ttnn_ccl.compute import _matmul
 
 
@@ -67,8 +68,31 @@ def test_unequal_shards_of_several_slabs_reach_an_odd_number_of_devices(backend)
 @pytest.mark.parametrize("most_rows", [0, 4])
 def test_either_form_of_a_thin_product(monkeypatch, devices, most_rows):
     monkeypatch.setattr(_matmul, "_weight_first_rows", lambda dtype: most_rows)
+    # The rows are not whole cache lines, so the product is left to torch.
     x, weight = torch.arange(24.0).view(1, 3, 8), torch.arange(80.0).view(10, 8)
     with ttnn.create_mesh_device((1, devices), backend="cpu") as mesh:
         operands = (ttnn.from_torch(each, device=mesh) for each in (x, weight))
         products = shards_of(ttnn.linear(*operands, transpose_b=True))
     assert_same_bits(products, [x @ weight.T] * devices)
+
+
+@pytest.mark.parametrize("devices", [1, 3, 8])
+@pytest.mark.parametrize("outputs", [1, 7, 8, 17, 64, 1001])
+@pytest.mark.parametrize("rows", [(1,), (2, 3)])
+def test_a_few_rows_times_a_weight_are_alike_on_every_instruction_set(devices, outputs, rows):
+    generator = torch.Generator().manual_seed(outputs)
+    xs = list(torch.randn(devices, *rows, 208, generator=generator))
+    weights = list(torch.randn(devices, outputs, 208, generator=generator))
+    before, results = _core.active_isa(), []
+    with ttnn.create_mesh_device((1, devices), backend="cpu") as mesh:
+        x, weight = distribute(xs, mesh), distribute(weights, mesh)
+        assert _core.try_product(x._data, weight._data) is not None
+        try:
+            for isa in _core.available_isas():
+                _core.select_isa(isa)
+                results.append(shards_of(ttnn.linear(x, weight, transpose_b=True)))
+        finally:
+            _core.select_isa(before)
+    expected = [(x.double() @ w.double().T).float() for x, w in zip(xs, weights, strict=True)]
+    torch.testing.assert_close(results[0], expected, atol=2e-5, rtol=1e-5)
+    assert_same_bits([each for result in results for each in result], results[0] * len(results))

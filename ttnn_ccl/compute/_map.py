@@ -1,6 +1,7 @@
 """Running any torch function on each device's shards."""
 
 from collections.abc import Callable, Sequence
+from contextlib import nullcontext
 from typing import Any, TypeAlias, overload
 
 import torch
@@ -96,7 +97,7 @@ def _apply(
     batched: bool,
 ) -> tuple[str, list[Shards]]:
     """The kind of thing that `fn` returns, and the shards of each tensor in it."""
-    with torch.no_grad():
+    with torch.no_grad() if torch.is_grad_enabled() else nullcontext():
         if batched and not any(isinstance(each, tuple) for each in lent):
             returned, outputs = _call_once(fn, mesh, lent)
         else:

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from ttnn_ccl import _core
 from ttnn_ccl._dtypes import DType
 from ttnn_ccl._errors import ArgumentError
 from ttnn_ccl._tensor import Tensor
@@ -76,7 +77,10 @@ def _linear(
     transpose_a: bool,
     transpose_b: bool,
 ) -> torch.Tensor:
-    product = _product(_transposed(a) if transpose_a else a, _transposed(b) if transpose_b else b)
+    product = _core.try_product(a, b) if transpose_b and not transpose_a and a.is_cpu else None
+    if product is None:
+        a, b = _transposed(a) if transpose_a else a, _transposed(b) if transpose_b else b
+        product = _product(a, b)
     return product if bias is None else broadcast(torch.add, product, bias)
 
 
