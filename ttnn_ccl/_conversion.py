@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from ttnn_ccl._dtypes import DType, block_float, layout_for, numpy_to_torch, to_torch_dtype
 from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
-from ttnn_ccl._mappers import MeshToTensor, TensorToMesh
+from ttnn_ccl._mappers import MeshToTensor, TensorToMesh, check_mapper
 from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._replay.trace import captures, recorded, refuse_in_capture
@@ -82,16 +82,8 @@ def from_torch(
     if mesh_mapper is None:
         return from_replica(op, source, dtype, layout, device, memory_config)
 
-    if device is not None:
-        check_mesh(op, device)
-    if not isinstance(mesh_mapper, TensorToMesh):
-        raise ArgumentTypeError(f"{op}: mesh_mapper is {mesh_mapper!r}; use a mapper")
-    shards = mesh_mapper._split(source)
-    if device is not None and len(shards) != device.get_num_devices():
-        raise ArgumentError(
-            f"{op}: the mapper is for a {mesh_mapper._mesh.shape} mesh, not for {device.shape}"
-        )
-    result = from_shards(op, shards, dtype, layout, device, memory_config)
+    check_mapper(op, mesh_mapper, device)
+    result = from_shards(op, mesh_mapper._split(source), dtype, layout, device, memory_config)
     result._replicated = mesh_mapper._replicated_axes()
     result._mesh_shape = mesh_mapper._mesh.shape
     result._mapping = mesh_mapper._grid, mesh_mapper._dims
@@ -156,14 +148,15 @@ def _moved(op: str, tensor: Tensor, mesh: MeshDevice | None, memory_config: obje
         shards = tensor._all_shards(op)
     replicated = tensor._replicated_axes()
     mesh_shape = tensor._mesh_shape if tensor._mesh is None else tensor._mesh.shape
-    is_elsewhere = mesh is not None and mesh is not tensor._mesh
-    if mesh is not None and is_elsewhere and len(shards) == 1:
-        shards, replicated, mesh_shape = shards * mesh.get_num_devices(), mesh._all_axes, mesh.shape
-    if mesh is not None and is_elsewhere and len(shards) != mesh.get_num_devices():
-        raise ArgumentError(
-            f"{op}: the tensor has {len(shards)} shards; "
-            f"a {mesh.shape} mesh takes 1 or {mesh.get_num_devices()}"
-        )
+    if mesh is not None and mesh is not tensor._mesh:
+        devices = mesh.get_num_devices()
+        if len(shards) == 1:
+            shards, replicated, mesh_shape = shards * devices, mesh._all_axes, mesh.shape
+        elif len(shards) != devices:
+            raise ArgumentError(
+                f"{op}: the tensor has {len(shards)} shards; "
+                f"a {mesh.shape} mesh takes 1 or {devices}"
+            )
     data = (recorded(mesh, store) if captures else store)(op, mesh, shards)
     block = block_float(tensor._dtype)
     moved = make_tensor(data, mesh, replicated, tensor._layout, memory_config, block)

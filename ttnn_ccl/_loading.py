@@ -15,7 +15,7 @@ from ttnn_ccl._conversion import as_torch, from_shards
 from ttnn_ccl._dtypes import DataType, DType, block_float, layout_for, to_torch_dtype
 from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, Error
-from ttnn_ccl._mappers import ReplicateTensorToMesh, TensorToMesh
+from ttnn_ccl._mappers import ReplicateTensorToMesh, TensorToMesh, check_mapper
 from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._shapes import MeshShape
 from ttnn_ccl._tensor import Tensor
@@ -67,16 +67,12 @@ class _Request:
         self.dtype_name = None if dtype is None else _name_of(dtype)
         self.layout = layout_for(_OP, layout, dtype)
 
-        if mapper is not None and not isinstance(mapper, TensorToMesh):
-            raise ArgumentTypeError(f"{_OP}: mesh_mapper is {mapper!r}; use a mapper")
-        self.mapping = None if mapper is None else (mapper._grid, mapper._dims)
-        if device is not None:
-            check_mesh(_OP, device)
-            mapper = mapper or ReplicateTensorToMesh(device)
-            if mapper._mesh.get_num_devices() != device.get_num_devices():
-                raise ArgumentError(
-                    f"{_OP}: the mapper is for a {mapper._mesh.shape} mesh, not for {device.shape}"
-                )
+        self.mapping = None
+        if mapper is not None:
+            check_mapper(_OP, mapper, device)
+            self.mapping = mapper._grid, mapper._dims
+        elif device is not None:
+            mapper = ReplicateTensorToMesh(check_mesh(_OP, device))
         self.mapper = mapper
         self.mesh_shape = None if mapper is None else list(mapper._mesh.shape)
         self.grid = [1] if mapper is None else list(mapper._grid)

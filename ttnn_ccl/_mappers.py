@@ -75,10 +75,8 @@ class MeshToTensor(_Grid):
 
     def _concatenate(self, shards: Sequence[torch.Tensor], dim: int | None) -> torch.Tensor:
         index = check_dim(self._name, dim, shards[0].shape)  # type: ignore[arg-type]
-        if (
-            len({(shard.ndim, *shard.shape[:index], *shard.shape[index + 1 :]) for shard in shards})
-            > 1
-        ):
+        others = {(shard.ndim, *shard.shape[:index], *shard.shape[index + 1 :]) for shard in shards}
+        if len(others) > 1:
             shapes = [list(shard.shape) for shard in shards]
             raise ArgumentError(f"{self._name}: shapes {shapes} may differ only on dim {index}")
         return torch.cat(list(shards), index)
@@ -121,6 +119,17 @@ class ConcatMesh2dToTensor(MeshToTensor):
         self, mesh_device: MeshDevice, mesh_shape: Sequence[int], dims: Sequence[int]
     ) -> None:
         super().__init__(mesh_device, mesh_shape, dims)
+
+
+def check_mapper(op: str, mapper: object, mesh: MeshDevice | None) -> None:
+    """Raises unless `mapper` is a mapper that suits `mesh`. Any suits the host, which is None."""
+    if not isinstance(mapper, TensorToMesh):
+        raise ArgumentTypeError(f"{op}: mesh_mapper is {mapper!r}; use a mapper")
+    devices = mapper._mesh.get_num_devices()
+    if mesh is not None and check_mesh(op, mesh).get_num_devices() != devices:
+        raise ArgumentError(
+            f"{op}: the mapper is for a {mapper._mesh.shape} mesh, not for {mesh.shape}"
+        )
 
 
 def _as_row(caller: type, mesh: MeshDevice) -> list[int]:
