@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from ttnn_ccl._dtypes import DType, block_float, to_torch_dtype
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
-from ttnn_ccl._fused import is_swizzled, operand_of
+from ttnn_ccl._fused import as_float, is_swizzled, operand_of
 from ttnn_ccl._operands import form_of
 from ttnn_ccl._replay.trace import captures
 from ttnn_ccl._storage import store
@@ -143,7 +143,7 @@ def _block_scales(op: str, scales: object, rows: int, blocks: int, swizzled: boo
 def _scale_on(op: str, scale: object, place: torch.device) -> torch.Tensor:
     """A tensor even for a number: on a GPU, torch divides by a number through its reciprocal."""
     if isinstance(scale, float | numbers.Real):
-        if not _FLOAT32.tiny <= float(scale) <= _FLOAT32.max:
+        if not _FLOAT32.tiny <= as_float(scale) <= _FLOAT32.max:
             raise ArgumentError(
                 f"{op}: scale is {scale}; it must be positive and finite in float32"
             )

@@ -101,6 +101,7 @@ BAD_ARGUMENTS = {
     "scales is None": {"scales": None},
     "scale_layout is 'tiled'": {"scale_layout": "tiled"},
     "scale is 0; it must be positive and finite": {"scale": 0},
+    "scale is 10{400};": {"scale": 10**400},
     "scale is nan;": {"scale": math.nan},
     r"scale is 1e\+300;": {"scale": 1e300},
     "scale is None; it must be a number or a torch tensor": {"scale": None},
