@@ -21,6 +21,8 @@ from ttnn_ccl.cli.bench.peers import (
     PER_UPDATE,
     STACKED,
 )
+from ttnn_ccl.cli.bench.report import Report, Row
+from ttnn_ccl.cli.bench.table import to_text
 
 
 @pytest.fixture(autouse=True)
@@ -302,3 +304,10 @@ def test_the_reducers_peer_gives_every_device_the_total(backend, count):
             reference.poison(contest.shards_of(call()))
             total = torch.cat(calls.expected)
             assert reference.count_wrong(contest.shards_of(call()), [total] * 3) == 0, name
+
+
+def test_the_header_has_the_version_of_a_lone_other_mpi():
+    row = Row("all_gather", None, None, 4, 1, (1,), "float32", "none", 0, None, {})
+    machine = {"version": "0", "torch": "0"}
+    report = Report("2 ranks", machine, {"open_mpi": None}, None, [row], mpi={"MPICH": "4.3"})
+    assert "# MPICH 4.3" in to_text(report).splitlines()

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from ttnn_ccl.cli._text import format_bytes, format_table, plural
+from ttnn_ccl.cli.bench.peers import OPEN_MPI
 from ttnn_ccl.cli.bench.report import Report, Row
 from ttnn_ccl.cli.bench.summary import summarise
 
@@ -67,7 +68,7 @@ def to_text(report: Report) -> str:
         "# " + ", ".join(f"{name} {value}" for name, value in report.settings.items() if value),
         *(f"# {note}" for note in report.notes),
     ]
-    if len(report.mpi) > 1:
+    if report.mpi.keys() - {OPEN_MPI}:  # The settings have only that one's version.
         lines.append("# " + ", ".join(f"{name} {version}" for name, version in report.mpi.items()))
     if floors := report.floors:
         lines.append(
