@@ -1,5 +1,6 @@
 """Draws the devices of a mesh as a grid, with rich, which serves terminals and notebooks alike."""
 
+import math
 from collections.abc import Sequence
 
 from rich import box
@@ -55,8 +56,10 @@ def _bands(cells: Sequence[Sequence[Text]], width: int) -> list[range]:
         for column in zip(*cells, strict=True)
     )
     fitting = max((width - head - 1) // max(widths), 1)
-    length = -(-len(widths) // -(-len(widths) // fitting))
-    return [range(1, len(widths) + 1)[at : at + length] for at in range(0, len(widths), length)]
+    columns = range(1, len(widths) + 1)
+    bands = math.ceil(len(columns) / fitting)
+    length = math.ceil(len(columns) / bands)
+    return [columns[at : at + length] for at in range(0, len(columns), length)]
 
 
 def draw(

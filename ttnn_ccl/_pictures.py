@@ -86,12 +86,12 @@ def _draw_tensor(op: str, tensor: Tensor) -> None:
         replicated = tensor._replicated_axes()
         facts = [] if is_even else [[str(list(shape)) for shape in shapes]]
         kinds = _numbered(_replica_groups(grid, replicated))
-        if max(kinds) == 0:
-            notes += ["Replicated: every device holds the same."] * (len(shapes) > 1)
-        else:
+        if max(kinds) > 0:
             axes = [axis for axis, size in enumerate(grid) if size > 1 and replicated >> axis & 1]
             notes += [f"Replicated along mesh axis {axis}." for axis in axes]
             notes.append("Which slice of a whole each device holds, if any, is not known.")
+        elif len(shapes) > 1:
+            notes.append("Replicated: every device holds the same.")
 
     dtype = tensor.dtype.value if isinstance(tensor.dtype, DataType) else tensor.dtype
     where = "the host" if mesh is None else f"a {grid} mesh"

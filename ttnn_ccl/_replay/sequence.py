@@ -1,4 +1,4 @@
-"""A trace as a list of calls, for the CPU and for meshes over several GPUs."""
+"""A trace as a list of calls, for the CPU and for meshes over several GPUs or processes."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar

@@ -102,11 +102,8 @@ class Case:
     @property
     def bus_factor(self) -> float:
         """nccl-tests' ratio of busbw to algbw."""
-        return (
-            (1 if self.op in ("all_gather", "reduce_scatter") else 2)
-            * (self.devices - 1)
-            / self.devices
-        )
+        passes = 1 if self.op in ("all_gather", "reduce_scatter") else 2
+        return passes * (self.devices - 1) / self.devices
 
     def __str__(self) -> str:
         return f"{self.op} of {format_bytes(self.size)}"

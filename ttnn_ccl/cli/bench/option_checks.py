@@ -2,19 +2,10 @@
 
 import argparse
 
-from ttnn_ccl import (
-    AllReduceStrategy,
-    ArgumentError,
-    ReduceType,
-    Topology,
-)
+from ttnn_ccl import AllReduceStrategy, ArgumentError, ReduceType, Topology
 from ttnn_ccl.cli.bench.case import COLLECTIVES, FUSED, REDUCER
 from ttnn_ccl.cli.bench.options import PEER_OPTIONS, add_arguments
-from ttnn_ccl.cli.bench.peers import (
-    GLOO,
-    OPEN_MPI,
-    OPS_OF_PEER,
-)
+from ttnn_ccl.cli.bench.peers import GLOO, OPEN_MPI, OPS_OF_PEER
 
 
 def _check_ranks_apply(args: argparse.Namespace) -> None:

@@ -3,12 +3,7 @@
 import argparse
 from pathlib import Path
 
-from ttnn_ccl import (
-    AllReduceFusionOp,
-    DataType,
-    ReduceType,
-    _core,
-)
+from ttnn_ccl import AllReduceFusionOp, DataType, ReduceType, _core
 from ttnn_ccl.cli import _arguments as arguments
 from ttnn_ccl.cli.bench.case import COLLECTIVES, FUSED, OPS, REDUCER, FusedCase, ReducerCase
 from ttnn_ccl.cli.bench.peers import (

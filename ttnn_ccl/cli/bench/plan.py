@@ -4,11 +4,7 @@ import argparse
 from collections.abc import Collection, Iterator
 from typing import Any
 
-from ttnn_ccl import (
-    ArgumentError,
-    DataType,
-    MeshDevice,
-)
+from ttnn_ccl import ArgumentError, DataType, MeshDevice
 from ttnn_ccl._dtypes import to_torch_dtype
 from ttnn_ccl.cli._text import format_bytes
 from ttnn_ccl.cli.bench import jax_peer
