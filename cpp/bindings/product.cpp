@@ -10,7 +10,7 @@ namespace ttnn_ccl::bindings {
 namespace {
 
 constexpr std::int64_t kFloatBytes = sizeof(float);
-constexpr std::int64_t kMaxRows = 8;  // With more, arithmetic counts, at which BLAS is better.
+constexpr std::int64_t kMaxRows = 16;  // With more, arithmetic counts, at which BLAS is better.
 
 bool is_plain_stack(py::handle tensor, const dlpack::View& view) {
   return view.device_type == dlpack::DeviceType::Cpu && view.data != nullptr &&
