@@ -39,8 +39,19 @@ TTNN_INLINE void copy_to_one(const Operand source, const Operand destination, st
   }
 }
 
+/// The C library uses the CPU's string moves, which write whole lines without reading them first.
+TTNN_INLINE void copy_long_rows(const Block& block) {
+  for (std::int64_t row = 0; row < block.rows; ++row) {
+    for (int i = 0; i < block.destination_count; ++i) {
+      std::memmove(row_of(block.destinations[i], row), row_of(block.sources[0], row),
+                   block.row_bytes);
+    }
+  }
+}
+
 static void copy(const Block& shared_block) {
   const Block block = shared_block;  // Stores of bytes could alias the original's fields.
+  if (!block.stream && block.row_bytes >= kLongRowBytes) return copy_long_rows(block);
   if (block.destination_count == 1 && !block.stream && block.row_bytes >= kLineBytes) {
     return copy_to_one(block.sources[0], block.destinations[0], block.rows, block.row_bytes);
   }
@@ -69,7 +80,7 @@ static void reduce_lines_as(const Block block, const Recipe recipe) {
         return [&, first](int i) TTNN_LAMBDA {
           const std::byte* from = row_of(block.sources[first + i], row);
           if constexpr (kOrder == Order::Chains && kIsNarrow<Format>) {
-            if ((recipe.partial_sources >> i & 1) != 0) {
+            if ((recipe.partial_sources >> i & 1) != 0) {  // A step with any has one bundle.
               return load_pack<WideLine<Format>>(from + at * kWidening);
             }
           }

@@ -14,6 +14,8 @@ namespace ttnn_ccl::kernels::cpu {
 inline constexpr std::int64_t kLineBytes = 64;
 /// How far ahead a loop asks for its lines. The hardware's own prefetcher stops at each page.
 inline constexpr std::int64_t kPrefetchBytes = 1024;
+/// From this length, a row is copied faster by the C library than by a loop.
+inline constexpr std::int64_t kLongRowBytes = 4096;
 
 struct Operand {
   std::byte* data;
