@@ -8,7 +8,7 @@ import torch
 
 from ttnn_ccl._block_floats import STORAGE
 from ttnn_ccl._conversion import from_replica
-from ttnn_ccl._dtypes import DataType, DType, block_float, layout_for, to_torch_dtype
+from ttnn_ccl._dtypes import DataType, DType, as_float, block_float, layout_for, to_torch_dtype
 from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._memory_config import check_memory_config
@@ -33,7 +33,7 @@ def _scalar(op: str, value: float, dtype: torch.dtype) -> torch.Tensor:
     if not isinstance(value, numbers.Real):
         raise ArgumentTypeError(f"{op}: fill_value is {value!r}; use a real number")
     if dtype.is_floating_point or dtype.is_complex or dtype == torch.bool:
-        return torch.tensor(float(value), dtype=torch.float64, device="cpu").to(dtype)
+        return torch.tensor(as_float(value), dtype=torch.float64, device="cpu").to(dtype)
     limits = torch.iinfo(dtype)
     if not limits.min <= value <= limits.max or value != int(value):
         raise ArgumentError(

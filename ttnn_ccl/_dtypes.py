@@ -1,5 +1,7 @@
 """Element types, and the crossing between NumPy's and torch's."""
 
+import math
+import numbers
 from enum import Enum
 from typing import Any, TypeAlias
 
@@ -98,3 +100,11 @@ def torch_to_numpy(op: str, tensor: torch.Tensor) -> NDArray[Any]:
             f"{op}: NumPy has no {name}; import ml_dtypes, or use torch"
         ) from None
     return tensor.view(getattr(torch, _SAME_SIZE_INTEGERS[dtype.itemsize])).numpy().view(dtype)
+
+
+def as_float(number: float | numbers.Real) -> float:
+    """An integer too large for a float is infinite."""
+    try:
+        return float(number)
+    except OverflowError:
+        return -math.inf if number < 0 else math.inf

@@ -1,6 +1,5 @@
 """The fused all-reduce: sum, bias, residual, RMSNorm and quantisation in one pass."""
 
-import math
 import numbers
 from collections.abc import Callable
 from typing import Any
@@ -11,12 +10,13 @@ from torch.compiler import is_compiling
 from ttnn_ccl import _compiling, _core
 from ttnn_ccl._collectives import Operand
 from ttnn_ccl._compiling import LISTS, holds_torch_tensors, name_of
+from ttnn_ccl._dtypes import as_float
 from ttnn_ccl._enums import AllReduceFusionOp, AllReduceStrategy, code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice
-from ttnn_ccl._operands import Form, form_of
-from ttnn_ccl._replay.trace import captures, refuse_in_capture
-from ttnn_ccl._tensor import Shards, Tensor
+from ttnn_ccl._operands import Form, form_of, operand_of
+from ttnn_ccl._replay.trace import captures
+from ttnn_ccl._tensor import Shards
 
 _OP = "all_reduce_fused"
 
@@ -27,42 +27,10 @@ def is_swizzled(op: str, scale_layout: str) -> bool:
     return scale_layout == "swizzled"
 
 
-def as_float(number: float | numbers.Real) -> float:
-    """An integer too large for a float is infinite, which the op then refuses."""
-    try:
-        return float(number)
-    except OverflowError:
-        return math.inf
-
-
 def _checked_eps(eps: float) -> float:
     if not isinstance(eps, float | numbers.Real):
         raise ArgumentTypeError(f"{_OP}: eps is {eps!r}; it must be a number")
     return as_float(eps)
-
-
-def _copy_to(form: Form, name: str, tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
-    if tensor.device == place:
-        return tensor
-    # A replay would go on reading this copy, whatever the tensor holds by then.
-    refuse_in_capture(form.op, form.mesh, f"copy {name} from {tensor.device} to {place}")
-    if tensor.is_meta or (place.type == "cuda" and torch.cuda.is_current_stream_capturing()):
-        raise ArgumentError(f"{form.op}: {name} is on {tensor.device}; put it on {place}")
-    return tensor.to(place)
-
-
-def operand_of(form: Form, name: str, value: object) -> tuple[Shards, int] | None:
-    """The shards of an argument, and the mesh axes along which they are replicated."""
-    if value is None:
-        return None
-    if isinstance(value, torch.Tensor) and name != "residual":
-        mesh = form.mesh
-        copies = {place: _copy_to(form, name, value, place) for place in mesh._places}
-        return tuple(copies[mesh._place_of(i)] for i in mesh._local), mesh._all_axes
-    if name == "scale" and not isinstance(value, Tensor | list | tuple):
-        raise ArgumentTypeError(f"{form.op}: scale is {value!r}; use a number or a tensor")
-    shards = form.shards_of(name, value)
-    return shards, value._replicated_axes() if isinstance(value, Tensor) else 0
 
 
 def all_reduce_fused(

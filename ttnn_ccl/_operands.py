@@ -235,3 +235,30 @@ def form_of(op: str, given: object, mesh_device: MeshDevice | None, has_axis: bo
         f"{op}: the input is {what}; use a mesh tensor, or a list with a ttnn_ccl tensor, "
         "a torch tensor or a NumPy array for each device"
     )
+
+
+def _copy_to(form: Form, name: str, tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
+    if tensor.device == place:
+        return tensor
+    # A replay would go on reading this copy, whatever the tensor holds by then.
+    refuse_in_capture(form.op, form.mesh, f"copy {name} from {tensor.device} to {place}")
+    if tensor.is_meta or (place.type == "cuda" and torch.cuda.is_current_stream_capturing()):
+        raise ArgumentError(f"{form.op}: {name} is on {tensor.device}; put it on {place}")
+    return tensor.to(place)
+
+
+def operand_of(form: Form, name: str, value: object) -> tuple[Shards, int] | None:
+    """The shards of an argument, and the mesh axes along which they are replicated.
+
+    But for "residual", one plain torch tensor serves all devices.
+    """
+    if value is None:
+        return None
+    if isinstance(value, torch.Tensor) and name != "residual":
+        mesh = form.mesh
+        copies = {place: _copy_to(form, name, value, place) for place in mesh._places}
+        return tuple(copies[mesh._place_of(i)] for i in mesh._local), mesh._all_axes
+    if name == "scale" and not isinstance(value, Tensor | list | tuple):
+        raise ArgumentTypeError(f"{form.op}: scale is {value!r}; use a number or a tensor")
+    shards = form.shards_of(name, value)
+    return shards, value._replicated_axes() if isinstance(value, Tensor) else 0

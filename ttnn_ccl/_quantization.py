@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 import torch
 from numpy.typing import NDArray
 
-from ttnn_ccl._dtypes import DType, block_float, to_torch_dtype
+from ttnn_ccl._dtypes import DType, as_float, block_float, to_torch_dtype
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
-from ttnn_ccl._fused import as_float, is_swizzled, operand_of
-from ttnn_ccl._operands import form_of
+from ttnn_ccl._fused import is_swizzled
+from ttnn_ccl._operands import form_of, operand_of
 from ttnn_ccl._replay.trace import captures
 from ttnn_ccl._storage import store
 from ttnn_ccl._tensor import Tensor

@@ -14,12 +14,12 @@ import torch
 
 from ttnn_ccl import _collectives, _core, _fused, _movement
 from ttnn_ccl._creation import checked_sizes
-from ttnn_ccl._dtypes import DType, block_float, to_torch_dtype
+from ttnn_ccl._dtypes import DType, as_float, block_float, to_torch_dtype
 from ttnn_ccl._enums import AllReduceFusionOp, ReduceType
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, check_keywords
 from ttnn_ccl._mappers import split_evenly
 from ttnn_ccl._mesh import MeshDevice, check_mesh
-from ttnn_ccl._operands import form_of
+from ttnn_ccl._operands import form_of, operand_of
 from ttnn_ccl._replay.trace import captures, refuse_in_capture
 from ttnn_ccl._storage import store
 from ttnn_ccl._tensor import Shards, Tensor, make_tensor
@@ -31,7 +31,7 @@ _OPERATORS = {"sum": ReduceType.Sum, "max": ReduceType.Max, "min": ReduceType.Mi
 _FUSION_KEYWORDS = frozenset(
     {"residual", "norm_weight", "eps", "bias", "scale", "scale_layout", "strategy"}
 )
-_LOCAL, _ALL_REDUCE, _REDUCE_SCATTER = range(3)  # As in Route::Kind.
+_ALL_REDUCE, _REDUCE_SCATTER = 1, 2  # As in Route::Kind.
 
 
 class Reducer:
@@ -107,7 +107,7 @@ class Reducer:
         if isinstance(x, Tensor) and x._mesh not in (None, self._mesh):
             raise ArgumentError("update: x is on another mesh than the reducer; move it there")
         form = form_of("update", x, self._mesh, False)
-        values, rows = (form.data, form.replicated), _fused.operand_of(form, "index", index)
+        values, rows = (form.data, form.replicated), operand_of(form, "index", index)
         if rows is not None:
             self._mesh._has_indexed_updates = True
         if first := accumulator.update(values, rows, False):
@@ -165,7 +165,7 @@ def _number(init: object, dtype: torch.dtype) -> float | None:
         if dtype == torch.int64:  # As a float, it might round into range.
             raise ArgumentError(f"alloc_reducer: init is {init}; use a number that fits in int64")
     if isinstance(init, numbers.Real):
-        return _fused.as_float(init)
+        return as_float(init)
     if init is None or isinstance(init, Tensor | torch.Tensor):
         return None
     raise ArgumentTypeError(f"alloc_reducer: init is {init!r}; use a number or a tensor")

@@ -87,6 +87,7 @@ class Tensor:
         return self._mesh
 
     def memory_config(self) -> object:
+        """compat/_memory.py replaces this, to give ttnn's default in place of None."""
         return self._memory_config
 
     def volume(self) -> int:
@@ -196,9 +197,7 @@ class Tensor:
         """`_replicated`, unless the mesh has been reshaped under it or a trace reads it."""
         if captures and is_trace_input(self):
             return 0
-        if self._mesh is None or self._mesh_shape is self._mesh._shape:
-            return self._replicated
-        if self._mesh_shape == self._mesh._shape:
+        if self._mesh is None or self._mesh_shape == self._mesh._shape:
             return self._replicated
         everywhere = self._replicated == (1 << len(self._mesh_shape or ())) - 1
         return self._mesh._all_axes if everywhere else 0

@@ -24,6 +24,7 @@ def test_every_device_is_filled(mesh, make, value, shape):
     [
         (ttnn.float64, 0.1, 0.1),
         (ttnn.float16, float("-inf"), float("-inf")),
+        pytest.param(ttnn.float32, -(10**400), float("-inf"), id="beyond-float64"),
         (ttnn.int64, 2**62 + 1, 2**62 + 1),
         (ttnn.uint32, 2**32 - 1, 2**32 - 1),
         (ttnn.int32, 3.0, 3),
