@@ -4,7 +4,7 @@
 #include "bindings/bindings.hpp"
 #include "bindings/torch.hpp"
 #include "ops/collectives.hpp"
-#include "program/printer.hpp"
+#include "program/traffic.hpp"
 
 namespace ttnn_ccl::bindings {
 namespace {

@@ -46,13 +46,14 @@ class TorchAccumulator {
     const OpScope scope("update_reducer");
     TorchHost host("update", mesh_, kStack);
     const Tensor values = host.input(x.first, x.second, "x");
-    std::optional<Tensor> index;
-    if (rows) index = host.input(rows->first, rows->second, "index");
-    if (!is_collected) accumulator_.check_update(values, index ? &*index : nullptr);
-    if (const AxisSet far = accumulator_.out_of_reach(x.second & (rows ? rows->second : ~0U))) {
+    std::optional<Tensor> borrowed;
+    const Tensor* const index =
+        rows ? &borrowed.emplace(host.input(rows->first, rows->second, "index")) : nullptr;
+    if (!is_collected) accumulator_.check_update(values, index);
+    if (const AxisSet far = accumulator_.out_of_reach(values, index)) {
       return py::make_tuple(accumulator_.layout().axis_of(far));
     }
-    accumulator_.add(values, index ? &*index : nullptr, host);
+    accumulator_.add(values, index, host);
     return py::none();
   }
 

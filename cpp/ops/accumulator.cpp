@@ -63,15 +63,17 @@ std::optional<Number> initial_number(const ReducerOptions& options, DType dtype)
   return Number{.integer = real != nullptr ? static_cast<std::int64_t>(value) : *integer};
 }
 
-bool is_here(const MeshDevice& mesh, int shard) {
-  return mesh.own_device().value_or(shard) == shard;
+AxisSet replicated_axes(const Tensor& values, const Tensor* index) {
+  return values.replicated() & (index != nullptr ? index->replicated() : ~0U);
 }
+
+bool every_device(int /*device*/) { return true; }
 
 /// Runs `update` with the total that `total_of(shard)` gives for each shard in this process.
 template <class TotalOf>
 void launch(MeshDevice& mesh, Update update, const TotalOf& total_of, Host& host) {
   for (int shard = 0; shard < mesh.size(); ++shard) {
-    if (is_here(mesh, shard)) {
+    if (mesh.holds(shard)) {
       const Total total = total_of(shard);
       if (total.shares > 0 || total.restarts) update.totals.push_back(total);
     }
@@ -102,7 +104,7 @@ Accumulator::Accumulator(const std::shared_ptr<MeshDevice>& mesh, Shape shape, D
   if (const auto number = initial_number(options, dtype)) {
     UpdateRule rule = rule_;
     rule.start = *number;
-    restart(rule, [](int /*device*/) { return true; }, host);
+    restart(rule, every_device, host);
     is_blank_ = false;
   }
 }
@@ -176,12 +178,12 @@ void Accumulator::check_finalize(std::optional<std::int64_t> dim, bool is_fused,
   }
 }
 
-AxisSet Accumulator::out_of_reach(AxisSet replicated) const {
+AxisSet Accumulator::out_of_reach(const Tensor& values, const Tensor* index) const {
   const MeshDevice& mesh = *totals_.mesh();
   const bool has_one_memory =
       mesh.size() == layout_.mesh().size() && !mesh.own_device() &&
       std::ranges::adjacent_find(mesh.gpus(), std::not_equal_to{}) == mesh.gpus().end();
-  return layout_.is_split() && !has_one_memory ? layout_.varied(replicated) : 0;
+  return layout_.is_split() && !has_one_memory ? layout_.varied(replicated_axes(values, index)) : 0;
 }
 
 DType Accumulator::wide_dtype() const {
@@ -201,7 +203,7 @@ void Accumulator::restart(const UpdateRule& rule, const Restarts& restarts, Host
 void Accumulator::add(const Tensor& values, const Tensor* index, Host& host) {
   MeshDevice& mesh = *totals_.mesh();
   const std::array pinned{values.pin("update"), index != nullptr ? index->pin("update") : nullptr};
-  const AxisSet replicated = values.replicated() & (index != nullptr ? index->replicated() : ~0U);
+  const AxisSet replicated = replicated_axes(values, index);
   const AxisSet varied = layout_.varied(replicated);
   ReducerLayout after = layout_;
   after.record(replicated);
@@ -209,7 +211,7 @@ void Accumulator::add(const Tensor& values, const Tensor* index, Host& host) {
   Update update{rule_, std::vector<Share>(mesh.size())};
   update.rule.values = values.dtype();
   for (int shard = 0; shard < mesh.size(); ++shard) {
-    if (!is_here(mesh, shard)) continue;
+    if (!mesh.holds(shard)) continue;
     update.shares[shard].values = values.data(shard);
     if (index == nullptr) continue;
     update.shares[shard].index = index->data(shard);
@@ -247,7 +249,7 @@ void Accumulator::add(const Tensor& values, const Tensor* index, Host& host) {
 }
 
 const Tensor& Accumulator::totals(Host& host) {
-  restart(rule_, [&](int /*device*/) { return is_blank_; }, host);
+  if (is_blank_) restart(rule_, every_device, host);
   is_blank_ = false;
   totals_.set_replicated(layout_.replicated());
   return totals_;

@@ -37,7 +37,7 @@ class Accumulator {
   /// The axes along which the owners cannot reach an update. Before add(), a collective must
   /// replicate it along those: a gather of its rows if it is indexed, and else a reduction in
   /// wide_dtype().
-  AxisSet out_of_reach(AxisSet replicated) const;
+  AxisSet out_of_reach(const Tensor& values, const Tensor* index) const;
   DType wide_dtype() const;
 
   void add(const Tensor& values, const Tensor* index, Host& host);

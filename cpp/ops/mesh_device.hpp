@@ -48,6 +48,8 @@ class MeshDevice {
 
   /// On a mesh across processes, the device that this one is. Others' shards have no address here.
   std::optional<int> own_device() const { return own_device_; }
+  /// Whether `device` is in this process.
+  bool holds(int device) const { return own_device_.value_or(device) == device; }
   const std::shared_ptr<shm::Communicator>& processes() const { return processes_; }
 
   ProgramCache& program_cache() { return programs_; }

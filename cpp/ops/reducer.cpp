@@ -53,8 +53,7 @@ struct Reducer::State {
       if (processes && into.layout().is_split()) processes->skip_call();
       throw;
     }
-    const AxisSet far =
-        into.out_of_reach(values.replicated() & (index != nullptr ? index->replicated() : ~0U));
+    const AxisSet far = into.out_of_reach(values, index);
     if (far == 0) return into.add(values, index, host);
 
     const CallOptions options{.cluster_axis = into.layout().axis_of(far), .host = &host};

@@ -143,8 +143,7 @@ void Tensor::copy(std::string_view op, int device, std::size_t size, const auto&
   if (device < 0 || device >= mesh()->size()) {
     fail(op, ": device ", device, " is out of range; use 0 to ", mesh()->size() - 1);
   }
-  if (mesh()->own_device().value_or(device) != device)
-    fail(op, ": device ", device, " is in another process");
+  if (!mesh()->holds(device)) fail(op, ": device ", device, " is in another process");
   if (std::cmp_not_equal(size, bytes(device))) {
     fail(op, ": ", size, " bytes for a shard of ", bytes(device), "; give the whole shard");
   }

@@ -19,9 +19,7 @@ TTNN_INLINE auto visit_total_format(DType dtype, const Visit& visit) {
     if (dtype == DType::Int32) return visit(Plain<std::int32_t>{});
     return visit(Plain<std::int64_t>{});
   } else {
-    if (dtype == DType::Float32) return visit(Plain<float>{});
-    if (dtype == DType::BFloat16) return visit(BFloat16{});
-    return visit(Float16{});
+    return visit_float_format(dtype, visit);
   }
 }
 

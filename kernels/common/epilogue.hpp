@@ -54,13 +54,4 @@ TTNN_INLINE void pad_scales(std::byte* scales, const ScaleGrid& grid, std::int64
   }
 }
 
-/// Calls `visit` with the format of one of the three dtypes that can be fused.
-TTNN_EITHER_SIDE
-template <class Visit>
-TTNN_INLINE auto visit_fused_format(DType dtype, const Visit& visit) {
-  if (dtype == DType::BFloat16) return visit(BFloat16{});
-  if (dtype == DType::Float16) return visit(Float16{});
-  return visit(Plain<float>{});
-}
-
 }  // namespace ttnn_ccl::kernels

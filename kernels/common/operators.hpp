@@ -97,6 +97,15 @@ TTNN_INLINE auto visit_format(DType dtype, const Visit& visit) {
   }
 }
 
+/// The same for the three usual floats, which have kernels of their own.
+TTNN_EITHER_SIDE
+template <class Visit>
+TTNN_INLINE auto visit_float_format(DType dtype, const Visit& visit) {
+  if (dtype == DType::BFloat16) return visit(BFloat16{});
+  if (dtype == DType::Float16) return visit(Float16{});
+  return visit(Plain<float>{});
+}
+
 /// Calls `visit` with a Reduction's operator as a compile-time constant.
 template <class Format, class Visit>
 TTNN_INLINE void visit_operator(ReduceType op, const Visit& visit) {

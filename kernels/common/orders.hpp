@@ -1,14 +1,15 @@
 // The two orders of a reduction (see Order), written once for CPU and GPU.
 //
-// Sources come eight at a time. `fetch(first)` returns a function from 0..7 to the pack of source
-// `first + i`, so that a GPU can issue eight loads before it needs any of them.
+// Sources come in bundles of eight. `fetch(first)` returns a function from 0..7 to the pack of
+// source `first + i`, so that a GPU can issue eight loads before it needs any of them.
 #pragma once
 
+#include "core/mesh_shape.hpp"
 #include "kernels/common/operators.hpp"
 
 namespace ttnn_ccl::kernels {
 
-inline constexpr int kOctet = 8;
+inline constexpr int kBundle = 8;
 
 /// The tree over those of the sources [kFirst, kFirst + kWidth) that are below `count`.
 template <ReduceType kOp, int kFirst, int kWidth, class Load>
@@ -23,16 +24,17 @@ TTNN_INLINE auto reduce_subtree(int count, const Load& load) {
   }
 }
 
-/// Aligned octets are subtrees, and they merge as the bits of a counter carry.
+/// Aligned bundles are subtrees, and they merge as the bits of a counter carry.
 template <ReduceType kOp, class Fetch>
 TTNN_INLINE auto reduce_tree(int count, const Fetch& fetch) {
-  constexpr int kMaxDepth = 5;  // 256 sources are 2^5 octets.
+  constexpr int kMaxDepth = 5;
+  static_assert(kBundle << kMaxDepth >= kMaxDevices);
   decltype(fetch(0)(0)) pending[kMaxDepth];
   int depth = 0;
-  for (int first = 0;; first += kOctet) {
-    auto value = reduce_subtree<kOp, 0, kOctet>(count - first, fetch(first));
-    const bool last = first + kOctet >= count;
-    for (int carries = first / kOctet; depth > 0 && (last || (carries & 1) != 0); carries >>= 1) {
+  for (int first = 0;; first += kBundle) {
+    auto value = reduce_subtree<kOp, 0, kBundle>(count - first, fetch(first));
+    const bool last = first + kBundle >= count;
+    for (int carries = first / kBundle; depth > 0 && (last || (carries & 1) != 0); carries >>= 1) {
       value = combine<kOp>(pending[--depth], value);
     }
     if (last) return value;
@@ -44,10 +46,10 @@ TTNN_INLINE auto reduce_tree(int count, const Fetch& fetch) {
 template <ReduceType kOp, class Fetch>
 TTNN_INLINE auto reduce_chains(int count, int rising, const Fetch& fetch) {
   decltype(fetch(0)(0)) left{}, value{};
-  for (int first = 0; first < count; first += kOctet) {
+  for (int first = 0; first < count; first += kBundle) {
     const auto load = fetch(first);
     TTNN_UNROLL_ON_GPU
-    for (int i = 0; i < kOctet; ++i) {
+    for (int i = 0; i < kBundle; ++i) {
       if (first + i >= count) break;
       if (first + i == 0 || first + i == rising) {
         left = value;

@@ -167,7 +167,7 @@ static void normalize_row(const Fusion& fusion, const Epilogue device, std::int6
 
 static void finish_row(DType dtype, const Fusion& fusion, const Epilogue& device, std::int64_t row,
                        const std::byte* sum) {
-  visit_fused_format(dtype, [&]<class Format>(Format) {
+  visit_float_format(dtype, [&]<class Format>(Format) {
     const double sum_of_squares = add_row<Format>(fusion, device, row, sum);
     if (device.weight == nullptr) return;
     normalize_row<Format>(fusion, device, row,

@@ -27,7 +27,7 @@ template <class Format>
 class SpanReader {
  public:
   /// A weight or a bias may be `float32` in place of the format.
-  TTNN_LAMBDA SpanReader(const std::byte* row, Range span, Padding& padding, bool float32 = false)
+  TTNN_MEMBER SpanReader(const std::byte* row, Range span, Padding& padding, bool float32 = false)
       : float32_(float32 || !kIsNarrow<Format>) {
     if (row == nullptr) return;
     const std::int64_t size = float32_ ? sizeof(float) : sizeof(typename Format::Stored);
@@ -38,9 +38,9 @@ class SpanReader {
         static_cast<std::byte*>(std::memcpy(padding.bytes, from_, (span.end - span.begin) * size));
   }
 
-  TTNN_LAMBDA explicit operator bool() const { return from_ != nullptr; }
+  TTNN_MEMBER explicit operator bool() const { return from_ != nullptr; }
 
-  TTNN_LAMBDA Floats operator[](std::ptrdiff_t i) const {
+  TTNN_MEMBER Floats operator[](std::ptrdiff_t i) const {
     if constexpr (kIsNarrow<Format>) {
       if (!float32_) return widen<Format>(from_ + i * kVectorBytes / 2);
     }
@@ -59,21 +59,21 @@ class SpanReader {
 /// Writes `bytes` of a span, if there is a place to write to, by the time it is destroyed.
 class SpanWriter {
  public:
-  TTNN_LAMBDA SpanWriter(std::byte* tensor, std::int64_t offset, std::int64_t bytes, bool is_whole,
+  TTNN_MEMBER SpanWriter(std::byte* tensor, std::int64_t offset, std::int64_t bytes, bool is_whole,
                          Padding& padding)
       : place_(tensor ? tensor + offset : nullptr),
         to_(is_whole || !tensor ? place_ : padding.bytes),
         bytes_(bytes) {}
-  TTNN_LAMBDA ~SpanWriter() {
+  TTNN_MEMBER ~SpanWriter() {
     if (to_ != place_) std::memcpy(place_, to_, bytes_);
   }
   SpanWriter(const SpanWriter&) = delete;
   SpanWriter& operator=(const SpanWriter&) = delete;
 
-  TTNN_LAMBDA explicit operator bool() const { return to_ != nullptr; }
+  TTNN_MEMBER explicit operator bool() const { return to_ != nullptr; }
 
   template <class V>
-  TTNN_LAMBDA void put(std::size_t i, V vector) const {
+  TTNN_MEMBER void put(std::size_t i, V vector) const {
     std::memcpy(to_ + i * sizeof vector, &vector, sizeof vector);
   }
 

@@ -24,7 +24,7 @@ __global__ void __launch_bounds__(kRowThreads, 2)
   Rounds rounds(lane);
   const std::int64_t piece_bytes = schedule.piece_bytes;
   for (auto begin = blockIdx.x * piece_bytes; begin < longest; begin += gridDim.x * piece_bytes) {
-    const auto length = static_cast<int>(smaller(piece_bytes, longest - begin));
+    const auto length = static_cast<int>(min(piece_bytes, longest - begin));
     const bool in_time =
         schedule.one_shot ? run_one_shot_round<AnyReduction>(lane, begin, length, rounds.take())
                           : run_round<AnyReduction>(

@@ -87,7 +87,7 @@ struct Schedule {
   int slot_bytes;
   int widening;  ///< The accumulator's size over the element's.
   int first_device;
-  int delayed_device;
+  int delayed_device;  ///< See Delay.
   std::uint64_t delay_ns;
   std::uint64_t timeout_ns;
   Status* status;

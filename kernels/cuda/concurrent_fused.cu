@@ -14,7 +14,8 @@ __device__ __forceinline__ bool sum_range(const Lane& lane, Rounds& rounds, std:
   const Schedule& schedule = lane.schedule;
   const int chunks = schedule.chunks_per_group;
   while (begin < end) {
-    const auto span = static_cast<int>(smaller(end - begin, schedule.piece_bytes * chunks));
+    const auto span =
+        static_cast<int>(min(end - begin, std::int64_t{schedule.piece_bytes} * chunks));
     const int length = ((span + chunks - 1) / chunks + kPackBytes - 1) / kPackBytes * kPackBytes;
     const bool in_time =
         schedule.one_shot
@@ -54,14 +55,13 @@ __global__ void __launch_bounds__(kRowThreads, 2)
   Rounds rounds(lane);
   for (std::int64_t batch = blockIdx.x / sharers; batch * call.batch_rows < device.rows;
        batch += gridDim.x / sharers) {
-    const Range rows{batch * call.batch_rows, smaller((batch + 1) * call.batch_rows, device.rows)};
+    const Range rows{batch * call.batch_rows, min((batch + 1) * call.batch_rows, device.rows)};
     const std::int64_t start = rows.begin * row_bytes;
     const std::int64_t bytes = rows.size() * row_bytes;
     const std::int64_t part = sharers == 1 ? bytes : round_up(ceil_div(bytes, sharers), kPackBytes);
     const std::int64_t begin = blockIdx.x % sharers * part;
-    if (device.residual) prefetch(device.residual + start + begin, smaller(part, bytes - begin));
-    if (!sum_range<Format>(lane, rounds, start + begin, start + smaller(begin + part, bytes)))
-      return;
+    if (device.residual) prefetch(device.residual + start + begin, min(part, bytes - begin));
+    if (!sum_range<Format>(lane, rounds, start + begin, start + min(begin + part, bytes))) return;
     if (sharers > 1 && !arrives_last(lane.self().lanes[batch].arrivals, sharers)) continue;
     for (auto row = rows.begin; row < rows.end; ++row) {
       finish_row<Format>(call.fusion, device, row, device.z, call.aligned);
@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kRowThreads, 2)
 
 template <int kCapacity>
 auto fused_kernel(DType dtype) {
-  return visit_fused_format(dtype,
+  return visit_float_format(dtype,
                             []<class Format>(Format) { return run_fused<Format, kCapacity>; });
 }
 

@@ -15,7 +15,6 @@
 
 namespace ttnn_ccl::kernels::cuda {
 
-inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
 inline constexpr int kSquareSums = 16;
 
 template <class Format>

@@ -58,7 +58,7 @@ cudaError_t launch(const FusedCall<kCapacity>& call, Queue queue) {
       std::min<std::int64_t>(call.most_rows, 1 << 22) * shares * call.group_count;
   const std::int64_t threads =
       std::min<std::int64_t>((call.most_width + 255) / 256 * 32, kRowThreads);
-  const auto kernel = visit_fused_format(
+  const auto kernel = visit_float_format(
       call.dtype, []<class Format>(Format) { return fuse_rows<Format, kCapacity>; });
   return start(kernel, call, {.grid = dim3(blocks), .threads = static_cast<unsigned>(threads)},
                queue);

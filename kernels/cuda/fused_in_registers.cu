@@ -87,8 +87,8 @@ __global__ void __launch_bounds__(kMaxBlockThreads, 1)
     fuse_in_registers(const __grid_constant__ FusedCall<kSmallMesh> call) {
   __shared__ alignas(16) float by_warp[kDevices][kMaxWarps + kQuad];  // Padded to spread the banks.
 
-  const unsigned idle_blocks = kDevices == kOctet ? call.idle_blocks : 0;
-  if constexpr (kDevices == kOctet) {
+  const unsigned idle_blocks = kDevices == kBundle ? call.idle_blocks : 0;
+  if constexpr (kDevices == kBundle) {
     if (Cluster::index() < idle_blocks) return idle();
   }
   const unsigned shares = call.group_size / kDevices;
@@ -109,13 +109,13 @@ __global__ void __launch_bounds__(kMaxBlockThreads, 1)
   const int lane_device = threadIdx.x % kDevices;
   const float inverse_width = computed_now(1.0F / width);
   const Cluster cluster(kDevices * warps * sizeof(float));
-  if constexpr (kDevices == kOctet) {
+  if constexpr (kDevices == kBundle) {
     const int first = Cluster::rank() * blockDim.x * 8;
     const auto fetch = [&](std::int64_t of_row) {
       start_fetching(inputs[threadIdx.x] + (of_row * width + first) * kSize,
                      min(width - first, blockDim.x * 8) * kSize);
     };
-    if (call.rows_ahead > 0 && threadIdx.x < kOctet && first < width) {
+    if (call.rows_ahead > 0 && threadIdx.x < kBundle && first < width) {
       if (row < call.rows_ahead) fetch(row);
       if (row + call.rows_ahead < devices->rows) fetch(row + call.rows_ahead);
     }
@@ -148,8 +148,8 @@ __global__ void __launch_bounds__(kMaxBlockThreads, 1)
   };
   // With the usual size as a constant, a short call takes a sixth less, and without the branch
   // another twelfth.
-  const Raw sum = kGroupSize == kOctet || __builtin_expect(call.group_size == kOctet, 1)
-                      ? sum_of(kOctet)
+  const Raw sum = kGroupSize == kBundle || __builtin_expect(call.group_size == kBundle, 1)
+                      ? sum_of(kBundle)
                       : sum_of(call.group_size);
   if constexpr (!kLoadsEarly) load_residuals();
 
@@ -195,8 +195,8 @@ template <class Format, Quantization kQuantization>
 auto kernel_for(int devices, int group_size) {
   if (devices == 8) return fuse_in_registers<Format, kQuantization, 8>;
   if (devices == 2) return fuse_in_registers<Format, kQuantization, 2>;
-  return group_size == kOctet ? fuse_in_registers<Format, kQuantization, 1, kOctet>
-                              : fuse_in_registers<Format, kQuantization, 1>;
+  return group_size == kBundle ? fuse_in_registers<Format, kQuantization, 1, kBundle>
+                               : fuse_in_registers<Format, kQuantization, 1>;
 }
 
 template <class Format>
@@ -239,7 +239,7 @@ cudaError_t launch_in_registers(FusedCall<kSmallMesh>& call, int multiprocessors
 
   // Fetching further ahead than this overfills L2.
   const std::int64_t rows_at_once = multiprocessors * kMaxBlockQuads / quads;
-  const bool streams = call.group_size == kOctet && 3 * call.most_rows > rows_at_once;
+  const bool streams = call.group_size == kBundle && 3 * call.most_rows > rows_at_once;
   call.rows_ahead = streams ? static_cast<int>(rows_at_once * 2 / 5) : 0;
 
   const bool has_waves = streams && queue.hopper && call.group_count == 1 &&

@@ -27,8 +27,6 @@ class Rounds {
   std::uint64_t next_;
 };
 
-__device__ inline std::int64_t smaller(std::int64_t a, std::int64_t b) { return a < b ? a : b; }
-
 template <class Call>
 cudaError_t launch_on(void (*kernel)(Call), const Call& call, const Grid& grid) {
   const Blocks blocks{.grid = dim3(grid.lanes, grid.devices),

@@ -4,14 +4,19 @@
 
 #include <cuda_runtime_api.h>
 
+#include "core/mesh_shape.hpp"
+
 namespace ttnn_ccl::kernels::cuda {
 
 /// What a thread loads or stores at once.
 inline constexpr int kPackBytes = 16;
 
+inline constexpr int kWarpThreads = 32;
+inline constexpr unsigned kWholeWarp = 0xFFFFFFFF;
+
 // The argument's size adds to the cost of a launch, so it comes in two capacities.
 inline constexpr int kSmallMesh = 32;
-inline constexpr int kLargeMesh = 256;
+inline constexpr int kLargeMesh = kMaxDevices;
 
 /// The most blocks that a grid has in y, and in z.
 inline constexpr int kMaxGridHeight = 65535;

@@ -10,6 +10,7 @@
 
 #include "core/chunk.hpp"
 #include "kernels/common/operators.hpp"
+#include "kernels/cuda/launch.hpp"
 
 namespace ttnn_ccl::kernels::cuda {
 

@@ -6,16 +6,23 @@
 
 namespace ttnn_ccl::kernels::cuda {
 
+/// The packs of those sources of the bundle from `first` that are below `count`.
+template <class Load>
+__device__ __forceinline__ Pack<Raw, kBundle> load_bundle(int first, int count, const Load& load) {
+  Pack<Raw, kBundle> raw{};
+  TTNN_UNROLL
+  for (int i = 0; i < kBundle; ++i) {
+    if (first + i < count) raw.at[i] = load(first + i);
+  }
+  return raw;
+}
+
 /// `load(i)` gives the raw pack of the flow's i-th source.
 template <class Format, ReduceType kOp, class Load>
 __device__ __forceinline__ WidePack<Format> reduce_packs(const Flow& flow, const Load& load) {
   if constexpr (kOrderMatters<Format, kOp>) {
     const auto fetch = [&](int first) {
-      Pack<Raw, kOctet> raw{};
-      TTNN_UNROLL
-      for (int i = 0; i < kOctet; ++i) {
-        if (first + i < flow.sources) raw.at[i] = load(first + i);
-      }
+      const auto raw = load_bundle(first, flow.sources, load);
       return [raw](int i) { return widen<Format>(raw.at[i]); };
     };
     return flow.order == Order::Tree ? reduce_tree<kOp>(flow.sources, fetch)

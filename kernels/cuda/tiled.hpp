@@ -13,10 +13,9 @@ namespace ttnn_ccl::kernels::cuda {
 inline constexpr int kTileThreads = 256;
 inline constexpr int kTileBytes = kTileThreads * kPackBytes;
 
-// A copy passes over a slab once for each two receivers. Only the first pass reads memory and the
+// A copy passes over a slab once for each receiver or few. Only the first pass reads memory and the
 // others find the slab in L2, so the memory seldom turns between reading and writing.
-inline constexpr int kSlabTiles = (4 << 20) / kTileBytes;
-inline constexpr int kReceiversPerPass = 2;
+inline constexpr int kSlabBytes = 4 << 20;
 
 struct TiledTask {
   Chunk bytes;  ///< Measured in bytes, not elements.

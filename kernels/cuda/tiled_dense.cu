@@ -4,7 +4,6 @@
 // The chunks go one after another, as memory is fastest with few streams at a time.
 #include <algorithm>
 
-#include "kernels/common/epilogue.hpp"
 #include "kernels/cuda/launch.cuh"
 #include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/tiled.hpp"
@@ -13,6 +12,31 @@ namespace ttnn_ccl::kernels::cuda {
 namespace {
 
 using DenseCall = TiledCall<kSmallMesh>;
+
+constexpr int kSlabTiles = kSlabBytes / kTileBytes;
+constexpr int kReceiversPerPass = 2;
+
+/// Has L2 keep a slab until its last pass, which lets it go. The passes over a short one run all at
+/// once, so they might end by asking to keep it.
+__device__ __forceinline__ Raw load_from_slab(const std::byte* from) {
+#if __CUDA_ARCH__ >= 800
+  if (gridDim.x >= kSlabTiles / 2) {
+    std::uint64_t policy;
+    if (blockIdx.y + 1 < gridDim.y) {
+      asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(policy));
+    } else {
+      asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    }
+    Raw raw;
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(raw.x), "=r"(raw.y), "=r"(raw.z), "=r"(raw.w)
+                 : "l"(from), "l"(policy)
+                 : "memory");
+    return raw;
+  }
+#endif
+  return load_raw(from, kPackBytes);
+}
 
 __global__ void __launch_bounds__(kTileThreads)
     copy_chunks(const __grid_constant__ DenseCall call) {
@@ -26,7 +50,7 @@ __global__ void __launch_bounds__(kTileThreads)
   if (at >= task.bytes.count) return;
   await_previous_kernel();
 
-  const Raw raw = load_raw(from, kPackBytes);
+  const Raw raw = load_from_slab(from);
   TTNN_UNROLL
   for (int i = 0; i < kReceiversPerPass; ++i) {
     const int receiver = blockIdx.y * kReceiversPerPass + i;
@@ -60,15 +84,14 @@ bool is_dense(const DenseCall& call) {
     const auto& [count, input, output] = task.bytes;
     return task.access_bytes == kPackBytes && count % kPackBytes == 0 && input.run == count &&
            output.run == count &&
-           (task.flow.sources == 1
-                ? ceil_div(count, kSlabTiles * kTileBytes) * call.task_count <= kMaxGridHeight
-                : is_plain_sum(call.reduction, task.flow));
+           (task.flow.sources == 1 ? ceil_div(count, kSlabBytes) * call.task_count <= kMaxGridHeight
+                                   : is_plain_sum(call.reduction, task.flow));
   });
 }
 
 cudaError_t launch_dense(const DenseCall& call, std::int64_t tiles, Queue queue) {
   if (call.tasks[0].flow.sources > 1) {
-    const auto kernel = visit_fused_format(call.reduction.dtype,
+    const auto kernel = visit_float_format(call.reduction.dtype,
                                            []<class Format>(Format) { return sum_chunks<Format>; });
     return start(kernel, call, {.grid = dim3(tiles, call.task_count), .threads = kTileThreads},
                  queue);

@@ -4,9 +4,8 @@
 #include <span>
 
 #include "kernels/common/accumulate.hpp"
-#include "kernels/common/orders.hpp"
 #include "kernels/cuda/launch.cuh"
-#include "kernels/cuda/pack.cuh"
+#include "kernels/cuda/reduce.cuh"
 #include "kernels/cuda/update.hpp"
 
 namespace ttnn_ccl::kernels::cuda {
@@ -64,11 +63,7 @@ __device__ __forceinline__ void update_elements(const Call& call, const Total& t
   Elements<Wide> given{};
   if constexpr (kHasTree) {
     given = reduce_tree<ReduceType::Sum>(total.shares, [&](int first) {
-      Pack<Raw, kOctet> raw{};
-      TTNN_UNROLL
-      for (int i = 0; i < kOctet; ++i) {
-        if (first + i < total.shares) raw.at[i] = load(first + i);
-      }
+      const auto raw = load_bundle(first, total.shares, load);
       return [&rule, raw](int i) { return decode<Wide>(rule.values, raw.at[i]); };
     });
   } else {
@@ -112,7 +107,6 @@ __device__ void report(BadIndex& bad, std::int64_t index, std::int64_t rows) {
 template <class Wide, int kCapacity>
 __global__ void __launch_bounds__(kThreads)
     update_indexed(const __grid_constant__ UpdateCall<kCapacity> call) {
-  constexpr unsigned kWholeWarp = 0xFFFFFFFF;
   const UpdateRule& rule = call.rule;
   const Total& total = call.totals[blockIdx.z];
   const std::int64_t column = std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x;

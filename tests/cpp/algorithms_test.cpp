@@ -7,7 +7,7 @@
 #include <map>
 #include <utility>
 
-#include "program/printer.hpp"
+#include "program/traffic.hpp"
 #include "program/verifier.hpp"
 #include "program_keys.hpp"
 #include "throws.hpp"

@@ -3,7 +3,7 @@
 
 #include "backends.hpp"
 #include "harness.hpp"
-#include "program/printer.hpp"
+#include "program/traffic.hpp"
 #include "program/verifier.hpp"
 #include "throws.hpp"
 

@@ -12,7 +12,7 @@ from ttnn_ccl.compute import _matmul
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32, torch.uint8])
-@pytest.mark.parametrize("width", [1, 3, 6, 32, 33, 40, 48, 2056])
+@pytest.mark.parametrize("width", [1, 3, 6, 9, 17, 32, 33, 40, 48, 2056])
 @pytest.mark.parametrize(("shape", "axis"), [((1, 8), None), ((3, 2), 0), ((2, 11), 1)])
 def test_parts_that_take_turns_in_each_row(backend, dtype, width, shape, axis):
     devices = shape[0] * shape[1]
@@ -78,7 +78,7 @@ def test_either_form_of_a_thin_product(monkeypatch, devices, most_rows):
 
 @pytest.mark.parametrize("devices", [1, 3, 8])
 @pytest.mark.parametrize("outputs", [1, 7, 8, 17, 64, 1001])
-@pytest.mark.parametrize("rows", [(1,), (2, 3)])
+@pytest.mark.parametrize("rows", [(1,), (2, 3), (16,)])
 def test_a_few_rows_times_a_weight_are_alike_on_every_instruction_set(devices, outputs, rows):
     generator = torch.Generator().manual_seed(outputs)
     xs = list(torch.randn(devices, *rows, 208, generator=generator))

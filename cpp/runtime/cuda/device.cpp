@@ -108,31 +108,35 @@ OwnedEvent make_event() {
   return {event, cudaEventDestroy};
 }
 
-std::shared_ptr<std::byte> allocate(int gpu, std::int64_t bytes) {
+/// The driver may wait for the GPU both to allocate and to free.
+template <class Allocate>
+static std::shared_ptr<void> allocate_with(int gpu, const std::string& doing,
+                                           const Allocate& allocate, cudaError_t (*free)(void*)) {
   const DeviceGuard guard(gpu);
   const OutsideCapture outside;
   const std::scoped_lock lock(launch_mutex());
   void* data = nullptr;
-  check(cudaMalloc(&data, bytes), concat("allocating ", bytes, " bytes").c_str());
-  return {static_cast<std::byte*>(data), [](std::byte* freed) {
+  check(allocate(&data), doing.c_str());
+  return {data, [free](void* freed) {
             const OutsideCapture while_freeing;
             const std::scoped_lock freeing(launch_mutex());
-            cudaFree(freed);
+            free(freed);
           }};
 }
 
+std::shared_ptr<std::byte> allocate(int gpu, std::int64_t bytes) {
+  const auto on_gpu = [&](void** data) { return cudaMalloc(data, bytes); };
+  return std::static_pointer_cast<std::byte>(
+      allocate_with(gpu, concat("allocating ", bytes, " bytes"), on_gpu, cudaFree));
+}
+
 std::shared_ptr<void> allocate_mapped(int gpu, std::size_t bytes) {
-  const DeviceGuard guard(gpu);
-  const OutsideCapture outside;
-  const std::scoped_lock lock(launch_mutex());
-  void* data = nullptr;
-  check(cudaHostAlloc(&data, bytes, cudaHostAllocPortable | cudaHostAllocMapped),
-        "allocating pinned memory");
-  return {std::memset(data, 0, bytes), [](void* freed) {
-            const OutsideCapture while_freeing;
-            const std::scoped_lock freeing(launch_mutex());
-            cudaFreeHost(freed);
-          }};
+  const auto pinned = [&](void** data) {
+    return cudaHostAlloc(data, bytes, cudaHostAllocPortable | cudaHostAllocMapped);
+  };
+  auto memory = allocate_with(gpu, "allocating pinned memory", pinned, cudaFreeHost);
+  std::memset(memory.get(), 0, bytes);
+  return memory;
 }
 
 void copy(int gpu, void* to, const void* from, std::int64_t bytes) {

@@ -35,7 +35,7 @@ class Launcher {
   };
   struct Site {
     int gpu;
-    bool hopper = false;
+    bool hopper = false;           ///< Found beforehand, as asking may load kernels and wait.
     std::vector<Part> apart{};     ///< A launch for each device.
     std::vector<Part> together{};  ///< As few launches as can be.
     OwnedEvent forked{};
