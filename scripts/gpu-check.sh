@@ -25,22 +25,31 @@ build_cpp_tests() {
 
 stage_cpp() { build_cpp_tests && $build/tests/cpp/ttnn_ccl_tests --gtest_brief=1; }
 
-stage_python() {
-  OMP_NUM_THREADS=2 python3 -m pytest -q -n 8 -m gpu -k "not real_weights" -rf \
-    --tb=short --durations=5 --maxfail=30
+gpu_tests="python3 -m pytest -q -n ${WORKERS:-8} -m gpu -rf --tb=short --durations=5 --maxfail=30"
+
+stage_python() { OMP_NUM_THREADS=2 $gpu_tests -k "not real_weights"; }
+
+# Only our kernels are checked. Tests make API calls fail on purpose.
+sanitizer() {
+  OMP_NUM_THREADS=1 TTNN_CCL_TEST_EXAMPLES=8 compute-sanitizer --error-exitcode 1 \
+    --kernel-name kns=ttnn_ccl --report-api-errors no --max-connections 200 --tool "$@"
 }
 
+# torch's profiler cannot trace a GPU that the sanitizer is attached to.
+sanitizable="not (real_weights or is_one_launch or a_launch_and_a_stream)"
+# These run without torch's cache, where each tensor is an allocation of its own and so an overrun
+# is seen. Graphs cannot be captured that way, and long loops would crawl.
+uncached="(conformance or layouts or fused or reducer or numerics or concurrency or scale) and not \
+(graph or trace or bench or distributed or llama or torch_ops or lifecycle or back_to_back or flat)"
+
 sanitize_with() {
-  local sanitizer="compute-sanitizer --tool $1 --error-exitcode 1" status=0
+  local status=0
   build_cpp_tests &&
-    $sanitizer $build/tests/cpp/ttnn_ccl_tests --gtest_brief=1 --gtest_filter='*Atomics*/cuda' ||
+    sanitizer "$1" $build/tests/cpp/ttnn_ccl_tests --gtest_brief=1 --gtest_filter='*cuda*' ||
     status=1
-  # Without torch's cache each tensor is an allocation of its own, so an overrun is seen. A CUDA
-  # graph cannot be captured that way.
-  TTNN_CCL_TEST_EXAMPLES=8 PYTORCH_NO_CUDA_MEMORY_CACHING=1 $sanitizer python3 -m pytest -q \
-    tests/python/{test_conformance.py,test_layouts.py,reducers} \
-    tests/python/fused/{test_fused.py,test_gpu_layouts.py} \
-    -m gpu -k "not (shapes or streams or large or graph)" || status=1
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 sanitizer "$1" $gpu_tests -k "$sanitizable and $uncached" ||
+    status=1
+  sanitizer "$1" $gpu_tests -k "$sanitizable and not ($uncached)" || status=1
   return $status
 }
 
