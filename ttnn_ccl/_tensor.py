@@ -197,7 +197,9 @@ class Tensor:
         """`_replicated`, unless the mesh has been reshaped under it or a trace reads it."""
         if captures and is_trace_input(self):
             return 0
-        if self._mesh is None or self._mesh_shape == self._mesh._shape:
+        if self._mesh is None or self._mesh_shape is self._mesh._shape:  # `==` takes far longer.
+            return self._replicated
+        if self._mesh_shape == self._mesh._shape:
             return self._replicated
         everywhere = self._replicated == (1 << len(self._mesh_shape or ())) - 1
         return self._mesh._all_axes if everywhere else 0

@@ -18,9 +18,9 @@ constexpr int kReceiversPerPass = 2;
 
 /// Has L2 keep a slab until its last pass, which lets it go. The passes over a short one run all at
 /// once, so they might end by asking to keep it.
-__device__ __forceinline__ Raw load_from_slab(const std::byte* from) {
+__device__ __forceinline__ Raw load_from_slab(const std::byte* from, bool is_long) {
 #if __CUDA_ARCH__ >= 800
-  if (gridDim.x >= kSlabTiles / 2) {
+  if (is_long) {
     std::uint64_t policy;
     if (blockIdx.y + 1 < gridDim.y) {
       asm("createpolicy.fractional.L2::evict_last.b64 %0;" : "=l"(policy));
@@ -41,8 +41,8 @@ __device__ __forceinline__ Raw load_from_slab(const std::byte* from) {
 __global__ void __launch_bounds__(kTileThreads)
     copy_chunks(const __grid_constant__ DenseCall call) {
   const TiledTask& task = call.tasks[blockIdx.z % call.task_count];
-  const std::int64_t tile = blockIdx.z / call.task_count * kSlabTiles + blockIdx.x;
-  const std::int64_t at = tile * kTileBytes + threadIdx.x * kPackBytes;
+  const std::int64_t slab = std::int64_t{blockIdx.z / call.task_count} * kSlabBytes;
+  const std::int64_t at = slab + blockIdx.x * kTileBytes + threadIdx.x * kPackBytes;
   const std::byte* const from =
       call.inputs[task.first_device + task.flow.first] + task.bytes.input.offset + at;
   std::byte* const* const outputs = call.outputs + task.first_device + task.flow.first_receiver;
@@ -50,7 +50,7 @@ __global__ void __launch_bounds__(kTileThreads)
   if (at >= task.bytes.count) return;
   await_previous_kernel();
 
-  const Raw raw = load_from_slab(from);
+  const Raw raw = load_from_slab(from, task.bytes.count - slab >= kSlabBytes / 2);
   TTNN_UNROLL
   for (int i = 0; i < kReceiversPerPass; ++i) {
     const int receiver = blockIdx.y * kReceiversPerPass + i;

@@ -172,9 +172,10 @@ bool is_interleaved(const TiledCall<kSmallMesh>& call) {
     const TiledTask& task = call.tasks[i];
     const Flow& flow = task.flow;
     const int rank = i % size;
-    const bool flows_so = gathers(call) ? flow.first == rank && flow.receivers == size
-                                        : flow.first_receiver == rank && flow.receivers == 1 &&
-                                              is_plain_sum(call.reduction, flow);
+    const bool flows_so = gathers(call)
+                              ? flow.first == rank && flow.receivers == size
+                              : flow.first_receiver == rank && flow.receivers == 1 &&
+                                    task.access_bytes > 1 && is_plain_sum(call.reduction, flow);
     const Window& part = gathers(call) ? task.bytes.input : task.bytes.output;
     const std::byte* const whole = gathers(call) ? call.outputs[i] : call.inputs[i];
     if (!flows_so || task.first_device != i - rank || task.bytes.count != count ||

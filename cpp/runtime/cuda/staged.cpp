@@ -54,6 +54,7 @@ class StagedExecutor final : public Executor {
  public:
   explicit StagedExecutor(Peers& peers)
       : peers_(peers),
+        hopper_(runs_hopper_code(peers.gpu())),
         tiled_(make_tiled_executor(peers.gpu())),
         own_(allocate(peers.gpu(), 2 * kSetBytes)),
         staging_(peers.share(own_.get(), 2 * kSetBytes)) {}
@@ -74,8 +75,7 @@ class StagedExecutor final : public Executor {
     const ProgramKey& key = launch.program->key();
     const int group = launch.groups.group_of(peers_.options().rank);
     const int rank = launch.groups.rank_of(peers_.options().rank);
-    const kernels::cuda::Queue queue{static_cast<cudaStream_t>(launch.streams.front()),
-                                     runs_hopper_code(peers_.gpu())};
+    const kernels::cuda::Queue queue{static_cast<cudaStream_t>(launch.streams.front()), hopper_};
     const int slots =
         key.collective == Collective::AllGather || launch.chunks_per_group() == 1 ? 1 : key.size;
     const std::int64_t piece_bytes = kSetBytes / slots / 256 * 256;
@@ -120,6 +120,7 @@ class StagedExecutor final : public Executor {
   }
 
   Peers& peers_;
+  bool hopper_;
   std::unique_ptr<Executor> tiled_;
   std::shared_ptr<std::byte> own_;
   std::vector<std::byte*> staging_;  // By rank.

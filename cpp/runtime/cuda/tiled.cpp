@@ -67,11 +67,13 @@ cudaError_t launch_fused(const Launch& launch, const Fusion& fusion, int multipr
 class TiledExecutor final : public Executor {
  public:
   explicit TiledExecutor(int gpu)
-      : gpu_(gpu), multiprocessors_(require_usable(gpu).multiprocessors) {}
+      : gpu_(gpu),
+        multiprocessors_(require_usable(gpu).multiprocessors),
+        hopper_(runs_hopper_code(gpu)) {}
 
   void run(const Launch& launch) override {
     const DeviceGuard guard(gpu_);
-    const Queue queue{static_cast<cudaStream_t>(launch.streams.front()), runs_hopper_code(gpu_)};
+    const Queue queue{static_cast<cudaStream_t>(launch.streams.front()), hopper_};
     with_capacity(launch, [&](auto capacity) {
       check(launch.fusion ? launch_fused<capacity>(launch, *launch.fusion, multiprocessors_, queue)
                           : launch_collective<capacity>(launch, queue),
@@ -84,6 +86,7 @@ class TiledExecutor final : public Executor {
  private:
   int gpu_;
   int multiprocessors_;
+  bool hopper_;
 };
 
 }  // namespace
