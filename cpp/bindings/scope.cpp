@@ -25,6 +25,25 @@ int& count_of_ops() {
   return ops_under_way;
 }
 
+std::atomic<int> living_callers;
+
+void count_this_thread() {
+  struct Caller {
+    Caller() { ++living_callers; }
+    ~Caller() { --living_callers; }
+  };
+  thread_local const Caller caller;
+}
+
+template <class Condition>
+void let_others_run_while(std::chrono::milliseconds limit, const Condition& holds) {
+  const auto deadline = std::chrono::steady_clock::now() + limit;
+  while (holds() && std::chrono::steady_clock::now() < deadline) {
+    const WithoutGil released;
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
+}
+
 }  // namespace
 
 bool has_outlived_interpreter() {
@@ -36,6 +55,7 @@ Counted::Counted(std::string_view op) {
   if (has_outlived_interpreter()) {
     fail<Error>(op, ": the interpreter is exiting; end this thread before the main one");
   }
+  count_this_thread();
   ++count_of_ops();
 }
 
@@ -58,11 +78,10 @@ OpScope::~OpScope() {
 void let_ops_end() {
   using namespace std::chrono_literals;
   exiting_thread = std::this_thread::get_id();
-  const auto deadline = std::chrono::steady_clock::now() + 5s;
-  while (count_of_ops() > 0 && std::chrono::steady_clock::now() < deadline) {
-    const WithoutGil released;
-    std::this_thread::sleep_for(1ms);
-  }
+  count_this_thread();
+  let_others_run_while(5s, [] { return count_of_ops() > 0; });
+  // Between ops a thread is as exposed: torch releases the GIL even to free a result.
+  let_others_run_while(500ms, [] { return living_callers > 1; });
 }
 
 void WithoutGil::take_gil(PyThreadState* state) {

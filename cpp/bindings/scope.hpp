@@ -32,7 +32,7 @@ class OpScope {
   pybind11::object end_record_;
 };
 
-/// For atexit. Refuses further ops of other threads, and gives those under way a while to end.
+/// For atexit. Refuses further ops of other threads, and gives those threads a while to end.
 void let_ops_end();
 
 /// Whether another thread has called that.

@@ -211,3 +211,12 @@ def test_exit_while_daemon_threads_are_in_ops(backend, execution):
         keep_calling(lambda: reducer.update(x))
     """
     assert lines_of(code, backend, execution) == ["4.0"]
+
+
+def test_exit_while_a_daemon_thread_is_in_torch_between_ops():
+    code = """
+        square = torch.ones(500, 500)
+        keep_calling(lambda: (ttnn.all_reduce([square[0]] * 4), square @ square @ square))
+        print(last(ttnn.all_reduce(x)))
+    """
+    assert lines_of(code, "cpu", "tiled") == ["4.0"]
