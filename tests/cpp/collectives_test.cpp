@@ -87,10 +87,13 @@ TEST_P(Collectives, RunOnceInEachGroupOfAClusterAxis) {
 }
 
 TEST_P(Collectives, GatherUnequalAndEmptyShards) {
-  const ShardShapes shapes({{3, 5, 2}, {3, 0, 2}, {3, 64, 2}, {3, 1, 2}, {3, 0, 2}});
-  const Tensor input = random_tensor(open({5}), BFloat16, shapes);
-  for (const Topology topology : kTopologies) {
-    EXPECT_TRUE(gathers(input, 1, {.topology = topology}));
+  for (const std::int64_t rows : {3, 301}) {  // With many, tiles begin and end within a row.
+    const ShardShapes shapes(
+        {{rows, 5, 2}, {rows, 0, 2}, {rows, 64, 2}, {rows, 1, 2}, {rows, 0, 2}});
+    const Tensor input = random_tensor(open({5}), BFloat16, shapes);
+    for (const Topology topology : kTopologies) {
+      EXPECT_TRUE(gathers(input, 1, {.topology = topology}));
+    }
   }
 }
 

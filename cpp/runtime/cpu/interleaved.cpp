@@ -11,42 +11,61 @@
 namespace ttnn_ccl::cpu {
 namespace {
 
-constexpr std::int64_t kTileBytes = std::int64_t{32} << 10;
+using kernels::cpu::kLineBytes;
+using kernels::cpu::Operand;
+
+constexpr std::int64_t kTileBytes = std::int64_t{16} << 10;
 constexpr std::int64_t kMaxRunBytes = 4096;  // Longer runs are as good as dense.
 
 bool gathers(const Launch& launch) {
   return launch.program->key().collective == Collective::AllGather;
 }
 
-template <class SomeChunk>
-auto& whole_window(const Launch& launch, SomeChunk& chunk) {
+const Window& whole_window(const Launch& launch, const Chunk& chunk) {
   return gathers(launch) ? chunk.output : chunk.input;
 }
 
-std::int64_t whole_count(const Launch& launch, int group) {
-  std::int64_t count = 0;
-  for (const Chunk& chunk : launch.chunks_of(group)) count += chunk.count;
-  return count;
+struct Whole {
+  std::int64_t count;
+  std::int64_t row_length;
+};
+
+Whole whole_of(const Launch& launch, int group) {
+  Whole whole{};
+  for (const Chunk& chunk : launch.chunks_of(group)) {
+    whole.count += chunk.count;
+    if (chunk.count > 0) whole.row_length = whole_window(launch, chunk).stride;
+  }
+  return whole;
 }
 
-/// How many of a window's elements lie before element `at` of the whole.
-std::int64_t count_before(const Window& window, std::int64_t at) {
-  return at / window.stride * window.run +
-         std::clamp<std::int64_t>(at % window.stride - window.offset, 0, window.run);
-}
-
-/// Copies between the parts and `tile`, which holds the elements `range` of the whole.
-void move_parts(const Launch& launch, int group, Range range, std::byte* tile) {
-  for (int rank = 0; rank < launch.groups.size; ++rank) {
-    Chunk chunk = launch.chunks_of(group)[rank];
-    if (chunk.count == 0) continue;
-    Window& window = whole_window(launch, chunk);
-    const Range own{count_before(window, range.begin), count_before(window, range.end)};
-    window.offset -= range.begin;
-    Transfer transfer(active_kernels(), launch.dtype, {});
-    transfer.add_source(Buffer::Input, gathers(launch) ? launch.input(group, rank) : tile);
-    transfer.add_destination(Buffer::Output, gathers(launch) ? tile : launch.output(group, rank));
-    transfer.run(chunk, own, /*stream=*/false);
+/// Copies between the dense parts and `tile`, which holds the elements `range` of the whole: the
+/// rest of a row, whole rows, and the start of a row.
+void move_parts(const Launch& launch, int group, std::int64_t row_length, Range range,
+                std::byte* tile) {
+  const std::int64_t size = element_size(launch.dtype);
+  const bool to_tile = gathers(launch);
+  const auto copy = active_kernels().copy;
+  for (std::int64_t at = range.begin; at < range.end;) {
+    const std::int64_t row = at / row_length;
+    const std::int64_t column = at % row_length;
+    const std::int64_t width = std::min(row_length - column, range.end - at);
+    const std::int64_t rows = width == row_length ? (range.end - at) / row_length : 1;
+    for (int rank = 0; rank < launch.groups.size; ++rank) {
+      const Chunk& chunk = launch.chunks_of(group)[rank];
+      const Window& own = whole_window(launch, chunk);
+      const Range columns{std::max(column, own.offset),
+                          std::min(column + width, own.offset + own.run)};
+      if (chunk.count == 0 || columns.begin >= columns.end) continue;
+      std::byte* const part = to_tile ? launch.input(group, rank) : launch.output(group, rank);
+      const Operand in_part{part + (row * own.run + columns.begin - own.offset) * size,
+                            own.run * size};
+      const Operand in_tile{tile + (row * row_length + columns.begin - range.begin) * size,
+                            row_length * size};
+      copy({to_tile ? &in_part : &in_tile, to_tile ? &in_tile : &in_part, 1, 1, rows,
+            columns.size() * size, /*stream=*/false});
+    }
+    at += rows * width;
   }
 }
 
@@ -65,21 +84,26 @@ bool is_interleaved(const Launch& launch) {
 }
 
 void run_interleaved(const Launch& launch) {
-  const std::int64_t tile_length = kTileBytes / element_size(launch.dtype);
-  std::array<std::int64_t, kMaxDevices> counts;
-  std::int64_t tiles = 0;
+  const std::int64_t size = element_size(launch.dtype);
+  std::array<Whole, kMaxDevices> wholes;
+  std::int64_t longest = 0;
   for (int group = 0; group < launch.groups.count; ++group) {
-    counts[group] = whole_count(launch, group);
-    tiles = std::max(tiles, ceil_div(counts[group], tile_length));
+    wholes[group] = whole_of(launch, group);
+    longest = std::max(longest, wholes[group].count);
   }
+  if (longest == 0) return;
+  // Each thread gets as many tiles as the next, and all are of one length.
+  const std::int64_t tiles =
+      round_up(ceil_div(longest * size, kTileBytes), threads_for(launch.traffic));
+  const std::int64_t tile_length = round_up(ceil_div(longest * size, tiles), kLineBytes) / size;
   parallel_for(launch.groups.count * tiles, launch.traffic, [&](std::int64_t task) {
     const auto group = static_cast<int>(task / tiles);
-    const std::int64_t count = counts[group];
-    alignas(kernels::cpu::kLineBytes) std::array<std::byte, kTileBytes> tile;
+    const auto [count, row_length] = wholes[group];
+    alignas(kLineBytes) std::array<std::byte, kTileBytes> tile;
     const Range range = slice_of(count, tile_length, task % tiles);
     FlowTransfer transfer(launch, group, launch.program->flows().front());
     if (gathers(launch)) {
-      move_parts(launch, group, range, tile.data());
+      move_parts(launch, group, row_length, range, tile.data());
       transfer.add_source(Buffer::Staging, tile.data());
       transfer.add_outputs();
       transfer.run(Chunk::whole(count), range, writes_past_cache(launch));
@@ -87,7 +111,7 @@ void run_interleaved(const Launch& launch) {
       transfer.add_inputs();
       transfer.add_destination(Buffer::Staging, tile.data());
       transfer.run(Chunk::whole(count), range, /*stream=*/false);
-      move_parts(launch, group, range, tile.data());
+      move_parts(launch, group, row_length, range, tile.data());
     }
   });
 }
