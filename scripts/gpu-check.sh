@@ -8,6 +8,7 @@ set -uo pipefail
 cd "$(dirname "$0")/.."
 out=${OUT:-build/gpu-check}
 build=build/gpu
+workers=${WORKERS:-8}
 mkdir -p "$out"
 export PYTHONUNBUFFERED=1 HF_HUB_OFFLINE=1
 
@@ -23,9 +24,11 @@ build_cpp_tests() {
     cmake --build $build --target ttnn_ccl_tests
 }
 
-stage_cpp() { build_cpp_tests && $build/tests/cpp/ttnn_ccl_tests --gtest_brief=1; }
+cpp_tests="$build/tests/cpp/ttnn_ccl_tests --gtest_brief=1"
 
-gpu_tests="python3 -m pytest -q -n ${WORKERS:-8} -m gpu -rf --tb=short --durations=5 --maxfail=30"
+stage_cpp() { build_cpp_tests && $cpp_tests; }
+
+gpu_tests="python3 -m pytest -q -n $workers -m gpu -rf --tb=short --durations=5 --maxfail=30"
 
 stage_python() { OMP_NUM_THREADS=2 $gpu_tests -k "not real_weights"; }
 
@@ -35,8 +38,10 @@ sanitizer() {
     --kernel-name kns=ttnn_ccl --report-api-errors no --max-connections 200 --tool "$@"
 }
 
-# torch's profiler cannot trace a GPU that the sanitizer is attached to.
-sanitizable="not (real_weights or is_one_launch or a_launch_and_a_stream)"
+# torch's profiler cannot trace a GPU that the sanitizer is attached to. Under it, too, one thread's
+# wait for the GPU holds back another's launches, for which a launch per device may be spinning.
+sanitizable="not (real_weights or is_one_launch or a_launch_and_a_stream or (threads and streams))"
+sanitizable_cpp='*cuda*-*ShareAMeshBetweenThreads/cuda_streams'
 # These run without torch's cache, where each tensor is an allocation of its own and so an overrun
 # is seen. Graphs cannot be captured that way, and long loops would crawl.
 uncached="(conformance or layouts or fused or reducer or numerics or concurrency or scale) and not \
@@ -45,8 +50,8 @@ uncached="(conformance or layouts or fused or reducer or numerics or concurrency
 sanitize_with() {
   local status=0
   build_cpp_tests &&
-    sanitizer "$1" $build/tests/cpp/ttnn_ccl_tests --gtest_brief=1 --gtest_filter='*cuda*' ||
-    status=1
+    seq 0 $((workers - 1)) | sanitizer "$1" xargs -P "$workers" -I{} env GTEST_SHARD_INDEX={} \
+      GTEST_TOTAL_SHARDS="$workers" GTEST_FILTER="$sanitizable_cpp" $cpp_tests || status=1
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 sanitizer "$1" $gpu_tests -k "$sanitizable and $uncached" ||
     status=1
   sanitizer "$1" $gpu_tests -k "$sanitizable and not ($uncached)" || status=1
