@@ -23,7 +23,7 @@ TTNN_INLINE void multiply_rows(const Product& product, std::int64_t vector, std:
     TTNN_UNROLL
     for (int i = 0; i < kStrands; ++i) {
       const std::byte* const weights = product.matrix + (first + i * step) * row_bytes + at;
-      __builtin_prefetch(weights + kAhead);
+      __builtin_prefetch(weights + kAhead, 0, 2);  // To L2, which has more requests in flight.
       const auto terms = combine<ReduceType::Prod>(load_pack<Values>(weights), x);
       sums[i] = combine<ReduceType::Sum>(sums[i], terms);
     }

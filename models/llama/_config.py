@@ -1,25 +1,21 @@
 """What config.json says about a model. transformers reads its old and new forms."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import torch
 from transformers import ROPE_INIT_FUNCTIONS, LlamaConfig
 
-import ttnn_ccl as ttnn
-
 from ._files import ModelFiles, summary
 
-_ACTIVATIONS: dict[str, Callable[[ttnn.Tensor], ttnn.Tensor]] = {
-    "silu": ttnn.silu,
-    "swish": ttnn.silu,
-    "relu": ttnn.relu,
-    "gelu": ttnn.gelu,
-    "gelu_new": partial(ttnn.gelu, fast_and_approximate_mode=True),
-    "gelu_pytorch_tanh": partial(ttnn.gelu, fast_and_approximate_mode=True),
+_ACTIVATIONS = {  # transformers' names, and ours.
+    "silu": "silu",
+    "swish": "silu",
+    "relu": "relu",
+    "gelu": "gelu",
+    "gelu_new": "gelu_approx",
+    "gelu_pytorch_tanh": "gelu_approx",
 }
 # Within the context, none of these changes its frequencies as the sequence grows.
 _ROPE_TYPES = ("default", "llama3", "linear", "dynamic", "yarn")
@@ -46,7 +42,7 @@ class Config:
     head_dim: int
     context: int
     norm_epsilon: float
-    activation: Callable[[ttnn.Tensor], ttnn.Tensor]
+    activation: str
     attention_bias: bool
     mlp_bias: bool
     tied: bool

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from torch.nn import functional
 
 import ttnn_ccl as ttnn
 
@@ -177,19 +178,16 @@ class Llama:
         return ttnn.rms_norm(x, epsilon=self._config.norm_epsilon, weight=weight)
 
     def _mlp(self, layer: Layer, x: ttnn.Tensor) -> ttnn.Tensor:
-        return layer.down(ttnn.multiply(self._config.activation(layer.gate(x)), layer.up(x)))
+        on_gate = [self._config.activation]
+        return layer.down(
+            ttnn.multiply(layer.gate(x), layer.up(x), input_tensor_a_activations=on_gate)
+        )
 
     def _attention(
         self, layer: Layer, x: ttnn.Tensor, keys: ttnn.Tensor, values: ttnn.Tensor, step: _Step
     ) -> ttnn.Tensor:
-        queries = ttnn.map_shards(
-            _rotate_and_store, layer.qkv(x), step.cos, step.sin, step.slots, keys, values,
-            batched=True,
-        )  # fmt: skip
-        heads = ttnn.transformer.scaled_dot_product_attention(
-            queries, keys, values, attn_mask=step.mask, is_causal=False
-        )
-        return layer.output(ttnn.map_shards(_join_heads, heads, batched=True))
+        inputs = layer.qkv(x), step.cos, step.sin, step.mask, step.slots, keys, values
+        return layer.output(ttnn.map_shards(_attend, *inputs, batched=True))
 
 
 def _check_dtype(name: str, dtype: object, allowed: Sequence[ttnn.DataType]) -> None:
@@ -198,15 +196,19 @@ def _check_dtype(name: str, dtype: object, allowed: Sequence[ttnn.DataType]) -> 
         raise ttnn.ArgumentError(f"llama: {name} is {dtype!r}; use {choices}")
 
 
-def _rotate_and_store(
+def _attend(
     qkv: torch.Tensor,
     cos: torch.Tensor,
     sin: torch.Tensor,
+    mask: torch.Tensor,
     slots: torch.Tensor,
     keys: torch.Tensor,
     values: torch.Tensor,
 ) -> torch.Tensor:
-    """Applies rope, writes the keys and the values to their slots, and returns the queries."""
+    """Applies rope, writes the keys and the values to their slots, attends, and joins the heads.
+
+    It is one function because, when decoding, an op's dispatch costs as much as its arithmetic.
+    """
     kv_heads, _, head_dim = keys.shape[-3:]
     heads = torch.unflatten(qkv, -1, (-1, head_dim)).transpose(-3, -2)
     count, slots = heads.shape[-3], slots[0]
@@ -215,8 +217,9 @@ def _rotate_and_store(
     q, k = torch.split_with_sizes(qk, [count - 2 * kv_heads, kv_heads], -3)
     keys.index_copy_(-2, slots, k)
     values.index_copy_(-2, slots, v)
-    return q
-
-
-def _join_heads(heads: torch.Tensor) -> torch.Tensor:
-    return heads.transpose(-3, -2).flatten(-2)
+    # torch's fused kernels take four dims, so the devices join the batch.
+    q, keys, values, mask = [each.flatten(0, 1) for each in (q, keys, values, mask)]
+    attended = functional.scaled_dot_product_attention(
+        q, keys, values, mask, enable_gqa=count != 3 * kv_heads
+    )
+    return attended.transpose(1, 2).reshape(*qkv.shape[:-1], -1)
