@@ -52,8 +52,8 @@ sanitize_with() {
   build_cpp_tests &&
     seq 0 $((workers - 1)) | sanitizer "$1" xargs -P "$workers" -I{} env GTEST_SHARD_INDEX={} \
       GTEST_TOTAL_SHARDS="$workers" GTEST_FILTER="$sanitizable_cpp" $cpp_tests || status=1
-  PYTORCH_NO_CUDA_MEMORY_CACHING=1 sanitizer "$1" $gpu_tests -k "$sanitizable and $uncached" ||
-    status=1
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 sanitizer "$1" $gpu_tests -k "$sanitizable and $uncached" \
+    --ignore tests/python/llama || status=1  # Which spares each worker the import of transformers.
   sanitizer "$1" $gpu_tests -k "$sanitizable and not ($uncached)" || status=1
   return $status
 }

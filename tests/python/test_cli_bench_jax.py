@@ -1,6 +1,7 @@
 """JAX as a peer of `ttnn-ccl bench`. One worker serves all these tests, as it is slow to start."""
 
 import contextlib
+import itertools
 import json
 import sys
 
@@ -66,3 +67,16 @@ def test_without_it_there_is_a_note_or_an_error(monkeypatch, capsys):
     assert "# JAX is left out: it is absent (pip install jax)" in capsys.readouterr().out
     assert main(f"{command} --peers jax".split()) == 1
     assert "JAX cannot be a peer: it is absent" in capsys.readouterr().err
+
+
+def test_a_pause_comes_between_the_turns_of_two_processes(monkeypatch):
+    events = []
+    monkeypatch.setattr(timing.time, "sleep", lambda _: events.append("pause"))
+    calls = {
+        "ours": lambda: events.append("here"),
+        "torch": lambda: events.append("here"),
+        "jax": timing.TimedElsewhere(lambda _: events.append("there") or 1.0),
+    }
+    timing.median_seconds(calls, lambda: None)
+    turns = [event for event, _ in itertools.groupby(events)]
+    assert turns[-5:] == ["there", "pause", "here", "pause", "there"]

@@ -15,6 +15,8 @@ ROUNDS = 9
 # Calls that take seconds get fewer rounds.
 _MIN_ROUNDS = 3
 _PATIENCE_SECONDS = 5
+# Right after another process's turn, Linux may wake all threads of a pool on one core.
+_BATCHES_TO_SETTLE = 5
 
 
 @dataclass(frozen=True)
@@ -44,8 +46,13 @@ def median_seconds(
     Where several processes take part, `slowest` gives each the largest of their times. Every
     decision follows from those, so all make the same calls.
     """
+    was_elsewhere = False
 
     def time_batch(call: Call, repeats: int) -> float:
+        nonlocal was_elsewhere
+        if isinstance(call, TimedElsewhere) != was_elsewhere:
+            was_elsewhere = not was_elsewhere
+            time.sleep(_BATCHES_TO_SETTLE * BATCH_SECONDS)
         synchronize()
         slowest(0)  # So that all start together.
         if isinstance(call, TimedElsewhere):
