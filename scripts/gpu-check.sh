@@ -38,8 +38,8 @@ sanitizer() {
     --kernel-name kns=ttnn_ccl --report-api-errors no --max-connections 200 --tool "$@"
 }
 
-# torch's profiler cannot trace a GPU that the sanitizer is attached to. Under it, too, one thread's
-# wait for the GPU holds back another's launches, for which a launch per device may be spinning.
+# torch's profiler cannot trace a GPU that the sanitizer is attached to. Threads that share a mesh
+# with a launch per device time out there, probably as one's wait holds back another's launches.
 sanitizable="not (real_weights or is_one_launch or a_launch_and_a_stream or (threads and streams))"
 sanitizable_cpp='*cuda*-*ShareAMeshBetweenThreads/cuda_streams'
 # These run without torch's cache, where each tensor is an allocation of its own and so an overrun
