@@ -36,20 +36,34 @@ struct Chunk {
   }
 };
 
+/// `rows` rows of `width` elements, from (`row`, `column`).
+struct Patch {
+  std::int64_t row;
+  std::int64_t column;
+  std::int64_t rows;
+  std::int64_t width;
+};
+
+/// The largest patch that `range` begins with, in rows of `row_length`. Any range is at most three:
+/// the rest of a row, whole rows, and the start of a row.
+constexpr Patch first_patch(Range range, std::int64_t row_length) {
+  const std::int64_t column = range.begin % row_length;
+  const std::int64_t width = std::min(row_length - column, range.size());
+  return {range.begin / row_length, column, width == row_length ? range.size() / width : 1, width};
+}
+
 /// `count` elements in whole runs of `window`.
 struct Rectangle {
   std::int64_t count;
   Window window;
 };
 
-/// The elements `range` of a window: the rest of a run, whole runs, and the start of a run.
+/// The elements `range` of a window, a patch at a time.
 inline std::vector<Rectangle> rectangles(const Window& window, Range range) {
   std::vector<Rectangle> parts;
   for (std::int64_t at = range.begin; at < range.end; at += parts.back().count) {
-    const std::int64_t column = at % window.run;
-    const std::int64_t width = std::min(window.run - column, range.end - at);
-    const std::int64_t rows = width == window.run ? (range.end - at) / width : 1;
-    const std::int64_t offset = window.offset + at / window.run * window.stride + column;
+    const auto [row, column, rows, width] = first_patch({at, range.end}, window.run);
+    const std::int64_t offset = window.offset + row * window.stride + column;
     parts.push_back({rows * width, Window::rows(offset, rows, width, window.stride)});
   }
   return parts;

@@ -39,18 +39,14 @@ Whole whole_of(const Launch& launch, int group) {
   return whole;
 }
 
-/// Copies between the dense parts and `tile`, which holds the elements `range` of the whole: the
-/// rest of a row, whole rows, and the start of a row.
+/// Copies between the dense parts and `tile`, which holds the elements `range` of the whole.
 void move_parts(const Launch& launch, int group, std::int64_t row_length, Range range,
                 std::byte* tile) {
   const std::int64_t size = element_size(launch.dtype);
   const bool to_tile = gathers(launch);
   const auto copy = active_kernels().copy;
   for (std::int64_t at = range.begin; at < range.end;) {
-    const std::int64_t row = at / row_length;
-    const std::int64_t column = at % row_length;
-    const std::int64_t width = std::min(row_length - column, range.end - at);
-    const std::int64_t rows = width == row_length ? (range.end - at) / row_length : 1;
+    const auto [row, column, rows, width] = first_patch({at, range.end}, row_length);
     for (int rank = 0; rank < launch.groups.size; ++rank) {
       const Chunk& chunk = launch.chunks_of(group)[rank];
       const Window& own = whole_window(launch, chunk);

@@ -49,8 +49,8 @@ void Transfer::run(const Chunk& chunk, Range elements, bool stream) const {
   std::array<Operand, kMaxDevices> destinations;
 
   for (std::int64_t first = elements.begin; first < elements.end;) {
-    const std::int64_t width = std::min(run - first % run, elements.end - first);
-    std::int64_t rows = width == run ? (elements.end - first) / run : 1;
+    const Patch patch = first_patch({first, elements.end}, run);
+    std::int64_t rows = patch.rows;
     const std::int64_t done = first - elements.begin;
     // In the order of Buffer.
     const std::array<Placement, 4> placements{place(chunk.input, first, run, size, rows),
@@ -65,7 +65,7 @@ void Transfer::run(const Chunk& chunk, Range elements, bool stream) const {
     std::transform(destinations_.data(), destinations_.data() + destination_count_,
                    destinations.data(), operand);
     Block block{sources.data(), destinations.data(), source_count_, destination_count_,
-                rows,           width * size,        stream};
+                rows,           patch.width * size,  stream};
     // The chunks take turns on these rows of the input. Between them they prefetch the rows that
     // follow from end to end, which memory serves much faster than each chunk's own columns.
     if (rows > 1) {
