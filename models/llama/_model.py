@@ -220,6 +220,6 @@ def _attend(
     # torch's fused kernels take four dims, so the devices join the batch.
     q, keys, values, mask = [each.flatten(0, 1) for each in (q, keys, values, mask)]
     attended = functional.scaled_dot_product_attention(
-        q, keys, values, mask, enable_gqa=count != 3 * kv_heads
+        q, keys, values, mask, enable_gqa=q.shape[1] != kv_heads
     )
     return attended.transpose(1, 2).reshape(*qkv.shape[:-1], -1)
