@@ -17,22 +17,22 @@ namespace {
 // The GIL guards these two.
 int ops_under_way = 0;
 int counted_at_fork_depth = 0;
-std::atomic<std::thread::id> exiting_thread;
-
-/// A forked child has none of the threads that were counted.
-int& count_of_ops() {
-  if (std::exchange(counted_at_fork_depth, fork_depth()) != fork_depth()) ops_under_way = 0;
-  return ops_under_way;
-}
 
 std::atomic<int> living_callers;
+std::atomic<std::thread::id> exiting_thread;
 
+/// A forked child starts over: it has none of the threads and ops that were counted.
 void count_this_thread() {
   struct Caller {
-    Caller() { ++living_callers; }
-    ~Caller() { --living_callers; }
+    int counted_at = -1;
+    ~Caller() {
+      if (counted_at == fork_depth()) --living_callers;
+    }
   };
-  thread_local const Caller caller;
+  thread_local Caller caller;
+  const int depth = fork_depth();
+  if (std::exchange(counted_at_fork_depth, depth) != depth) living_callers = ops_under_way = 0;
+  if (std::exchange(caller.counted_at, depth) != depth) ++living_callers;
 }
 
 template <class Condition>
@@ -56,10 +56,10 @@ Counted::Counted(std::string_view op) {
     fail<Error>(op, ": the interpreter is exiting; end this thread before the main one");
   }
   count_this_thread();
-  ++count_of_ops();
+  ++ops_under_way;
 }
 
-Counted::~Counted() { --count_of_ops(); }
+Counted::~Counted() { --ops_under_way; }
 
 OpScope::OpScope(std::string_view op) : counted_(op) {
   if (!torch::is_profiling()) return;
@@ -79,7 +79,7 @@ void let_ops_end() {
   using namespace std::chrono_literals;
   exiting_thread = std::this_thread::get_id();
   count_this_thread();
-  let_others_run_while(5s, [] { return count_of_ops() > 0; });
+  let_others_run_while(5s, [] { return ops_under_way > 0; });
   // Between ops a thread is as exposed: torch releases the GIL even to free a result.
   let_others_run_while(500ms, [] { return living_callers > 1; });
 }

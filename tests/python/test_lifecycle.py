@@ -213,9 +213,13 @@ def test_exit_while_daemon_threads_are_in_ops(backend, execution):
     assert lines_of(code, backend, execution) == ["4.0"]
 
 
-def test_exit_while_a_daemon_thread_is_in_torch_between_ops():
-    code = """
-        square = torch.ones(500, 500)
+@pytest.mark.parametrize("forked", [False, True])
+def test_exit_while_a_daemon_thread_is_in_torch_between_ops(forked):
+    code = f"""
+        if {forked} and os.fork() != 0:
+            sys.exit(os.waitstatus_to_exitcode(os.wait()[1]))
+        torch.set_num_threads(1)
+        square = torch.ones(400, 400)
         keep_calling(lambda: (ttnn.all_reduce([square[0]] * 4), square @ square @ square))
         print(last(ttnn.all_reduce(x)))
     """
