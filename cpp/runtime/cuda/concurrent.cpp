@@ -67,8 +67,12 @@ class ConcurrentExecutor final : public Executor {
   }
 
   void synchronize() override {
+    // Under compute-sanitizer a wait holds back all launches, so it must not begin between those of
+    // another thread's collective.
+    std::unique_lock lock(mutex_, std::defer_lock);
+    if (several_launches_ && !is_one_of_several_processes_) lock.lock();
     for (const int gpu : gpus_) cuda::synchronize(gpu);
-    const std::scoped_lock lock(mutex_);
+    if (!lock.owns_lock()) lock.lock();
     raise_failure();
   }
 
