@@ -28,33 +28,52 @@ cpp_tests="$build/tests/cpp/ttnn_ccl_tests --gtest_brief=1"
 
 stage_cpp() { build_cpp_tests && $cpp_tests; }
 
-gpu_tests="python3 -m pytest -q -n $workers -m gpu -rf --tb=short --durations=5 --maxfail=30"
+gpu_tests="python3 -m pytest -q -m gpu -rf --tb=short --durations=5 --maxfail=30"
 
-stage_python() { OMP_NUM_THREADS=2 $gpu_tests -k "not real_weights"; }
+stage_python() { OMP_NUM_THREADS=2 $gpu_tests -n "$workers" -k "not real_weights"; }
 
-# Only our kernels are checked. Tests make API calls fail on purpose.
-sanitizer() {
-  OMP_NUM_THREADS=1 TTNN_CCL_TEST_EXAMPLES=8 compute-sanitizer --error-exitcode 1 \
-    --kernel-name kns=ttnn_ccl --report-api-errors no --max-connections 200 --tool "$@"
+# - Our kernels are checked, and cuBLAS's nvjet ones, which fault if racecheck passes over them.
+# - Tests make API calls fail on purpose.
+# - Host backtraces would keep Python's frames alive, and tensors that tests expect to be freed.
+sanitizer="compute-sanitizer --error-exitcode 1 --kernel-name kns=ttnn_ccl --kernel-name kns=nvjet \
+--report-api-errors no --show-backtrace device"
+
+# sanitized TOOL COMMAND... runs either suite in shards. Each has a sanitizer of its own, since one
+# sanitizer can take over a minute to attach to xdist's workers.
+sanitized() {
+  local shard pid pids=() status=0
+  for ((shard = 0; shard < workers; ++shard)); do
+    GTEST_SHARD_INDEX=$shard GTEST_TOTAL_SHARDS=$workers TTNN_CCL_TEST_SHARD=$shard/$workers \
+      OMP_NUM_THREADS=1 TTNN_CCL_TEST_EXAMPLES=8 TTNN_CCL_TEST_CALLS=200 \
+      $sanitizer --port $((20000 + shard * 100)) --max-connections 100 --tool "$@" &
+    pids+=($!)
+  done
+  for pid in "${pids[@]}"; do wait "$pid" || status=1; done
+  return $status
 }
 
-# torch's profiler cannot trace a GPU that the sanitizer is attached to. Threads that share a mesh
-# with a launch per device time out there, probably as one's wait holds back another's launches.
-sanitizable="not (real_weights or is_one_launch or a_launch_and_a_stream or (threads and streams))"
-sanitizable_cpp='*cuda*-*ShareAMeshBetweenThreads/cuda_streams'
+# torch's profiler cannot trace a GPU that the sanitizer is attached to.
+sanitizable="not (real_weights or is_one_launch or a_launch_and_a_stream)"
 # These run without torch's cache, where each tensor is an allocation of its own and so an overrun
 # is seen. Graphs cannot be captured that way, and long loops would crawl.
 uncached="(conformance or layouts or fused or reducer or numerics or concurrency or scale) and not \
 (graph or trace or bench or distributed or llama or torch_ops or lifecycle or back_to_back or flat)"
 
+# racecheck's own memory grows with each launch. It loses track of launches from several host
+# threads, and may then hang. And it takes minutes for each of the largest tests.
+beyond_racecheck="memory_flat or (threads and not (collide or many_threads or size_or_threads)) or \
+2To31 or 2_to_31 or 2_to_the_31 or concurrent-256-Ring or concurrent-256-Linear"
+
 sanitize_with() {
-  local status=0
-  build_cpp_tests &&
-    seq 0 $((workers - 1)) | sanitizer "$1" xargs -P "$workers" -I{} env GTEST_SHARD_INDEX={} \
-      GTEST_TOTAL_SHARDS="$workers" GTEST_FILTER="$sanitizable_cpp" $cpp_tests || status=1
-  PYTORCH_NO_CUDA_MEMORY_CACHING=1 sanitizer "$1" $gpu_tests -k "$sanitizable and $uncached" \
-    --ignore tests/python/llama || status=1  # Which spares each worker the import of transformers.
-  sanitizer "$1" $gpu_tests -k "$sanitizable and not ($uncached)" || status=1
+  local status=0 chosen=$sanitizable chosen_cpp='*cuda*'
+  if [[ $1 == racecheck ]]; then
+    chosen+=" and not ($beyond_racecheck)"
+    chosen_cpp+='-*Threads*'
+  fi
+  build_cpp_tests && sanitized "$1" $cpp_tests --gtest_filter="$chosen_cpp" || status=1
+  PYTORCH_NO_CUDA_MEMORY_CACHING=1 sanitized "$1" $gpu_tests -k "$chosen and $uncached" \
+    --ignore tests/python/llama || status=1  # Which spares each shard the import of transformers.
+  sanitized "$1" $gpu_tests -k "$chosen and not ($uncached)" || status=1
   return $status
 }
 

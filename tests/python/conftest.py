@@ -18,11 +18,14 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
-@pytest.hookimpl(tryfirst=True)
+@pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if needs_gpu.mark in item.iter_markers():
             item.add_marker("gpu")
+    yield  # To -m and -k.
+    index, count = map(int, os.environ.get("TTNN_CCL_TEST_SHARD", "0/1").split("/"))
+    items[:] = items[index::count]
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])

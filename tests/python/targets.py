@@ -1,6 +1,7 @@
 """The ways to run a program, and moving lists of shards to and from a mesh."""
 
 import math
+import os
 from dataclasses import dataclass
 
 import pytest
@@ -46,6 +47,11 @@ TARGETS = [
     Target("cuda", "concurrent"),
     Target("cuda", "streams"),
 ]
+
+
+def calls_in_a_loop(default):
+    """A soak asks for more, and a sanitizer for fewer."""
+    return int(os.environ.get("TTNN_CCL_TEST_CALLS", default))
 
 
 def distribute(shards, mesh):

@@ -2,14 +2,13 @@
 
 import itertools
 import math
-import os
 import re
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from targets import TOPOLOGIES, needs_gpu
+from targets import TOPOLOGIES, calls_in_a_loop, needs_gpu
 
 import ttnn_ccl as ttnn
 from ttnn_ccl import _core
@@ -17,7 +16,7 @@ from ttnn_ccl import _core
 GIB = 2**30
 # Half of the rows are fewer than 2^31 elements, and all of them more.
 ROWS, COLUMNS = 2**15 + 2, 2**16 + 6
-CALLS = int(os.environ.get("TTNN_CCL_TEST_CALLS", 20_000))
+CALLS = calls_in_a_loop(20_000)
 
 both_executions = pytest.mark.parametrize("execution", ["tiled", "concurrent"])
 
@@ -176,7 +175,7 @@ def test_small_calls_of_changing_shapes_leave_memory_flat(backend, execution, re
             resident = kib_field("/proc/self/status", "RssAnon") - _core.cached_bytes()
             return mesh.num_program_cache_entries(), resident, on_gpu
 
-        before, later = after(4000), after(CALLS)
+        before, later = after(min(CALLS, 4000)), after(CALLS)
     record_property("programs, resident bytes, GPU bytes", (before, later))
     assert later[0] == before[0]
     assert later[1] - before[1] < 2**21  # 100 bytes a call by default, and 2 in a million.

@@ -10,8 +10,9 @@ import torch
 import torch.distributed as dist
 from forms import all_gather_single, reduce_scatter_single
 from ranks import Ranks
+from targets import calls_in_a_loop
 
-CALLS = int(os.environ.get("TTNN_CCL_TEST_CALLS", 2000))
+CALLS = calls_in_a_loop(2000)
 MEMBERS = [[0, 1, 2], [1, 2, 3]]
 LARGEST = 100_000  # Elements in a part: several rounds.
 PERIOD = 1009

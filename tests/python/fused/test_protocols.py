@@ -1,6 +1,7 @@
 """The faults that concurrent all-reduces are known for, each with the input that shows it."""
 
 import contextlib
+import math
 import random
 
 import pytest
@@ -8,11 +9,12 @@ import reference
 import torch
 from fused_reference import DTYPES, OUTPUTS, STRATEGIES, Op, Problem
 from reference import assert_same_bits
-from targets import TOPOLOGIES, Target, distribute, needs_gpu, shards_of
+from targets import TOPOLOGIES, Target, calls_in_a_loop, distribute, needs_gpu, shards_of
 
 import ttnn_ccl as ttnn
 
 FP8 = Op.RESIDUAL_RMS_NORM_OUT_QUANT_FP8
+CALLS = calls_in_a_loop(10_000)
 ON_GPU = [pytest.param(Target("cuda", each), marks=needs_gpu) for each in ("concurrent", "streams")]
 concurrently = pytest.mark.parametrize("way", [Target("cpu", "concurrent"), *ON_GPU], ids=str)
 on_gpu = pytest.mark.parametrize("way", ON_GPU, ids=str)
@@ -153,7 +155,7 @@ def test_graph_replays_with_fresh_inputs(way):
         ):  # The mesh's first calls, so its set-up is inside the capture.
             results = calls(mesh_device=mesh)
         wrong = 0
-        for replay in range(1000):
+        for replay in range(CALLS // 10):
             for shard in x:
                 shard.normal_()
             graph.replay()
@@ -166,7 +168,7 @@ def test_graph_replays_with_fresh_inputs(way):
 
 
 @on_gpu
-def test_ten_thousand_calls_back_to_back(way):
+def test_many_calls_back_to_back(way):
     rng = random.Random(0)
     calls = []
     for seed in range(60):
@@ -196,7 +198,7 @@ def test_ten_thousand_calls_back_to_back(way):
     ]  # Tiled, which other tests compare with the reference.
     wrong = 0
     with opened(way, 8) as mesh:
-        for _ in range(100):
+        for _ in range(math.ceil(CALLS / 100)):
             picks = rng.choices(range(len(calls)), k=100)
             results = []
             torch.cuda._sleep(10_000_000)  # Lets the calls queue up, so they run without gaps.
@@ -219,14 +221,14 @@ def test_ten_thousand_calls_back_to_back(way):
 def test_a_spin_that_runs_out_names_the_device(way, options):
     with way.open((1, 4), timeout=0.2) as mesh:
         tensor = ttnn.from_torch(torch.ones(4096), device=mesh)
-        mesh._core.set_delay(2, 600_000)
+        mesh._core.set_delay(2, 1_000_000)
         result = ttnn.all_reduce(tensor, **options)
         with pytest.raises(ttnn.CommunicationError, match="device 2 did not answer within 200 ms"):
             shards_of(result)
         mesh._core.set_delay(-1, 0)
         assert (shards_of(ttnn.all_reduce(tensor, **options))[2] == 4).all()
 
-        mesh._core.set_delay(1, 400_000)
+        mesh._core.set_delay(1, 1_000_000)
         ttnn.all_reduce(tensor, **options)
         with pytest.raises(ttnn.CommunicationError, match="device 1 did not answer"):
             ttnn.close_mesh_device(mesh)
