@@ -7,7 +7,8 @@ namespace ttnn_ccl::cuda {
 std::string built_architectures() { return {}; }
 
 std::string why_unusable() {
-  return "ttnn_ccl was built without CUDA; put nvcc on the PATH and install it again";
+  return "ttnn_ccl was built without CUDA; put nvcc on the PATH and install it again, "
+         "with TTNN_CCL_CUDA=ON";
 }
 
 std::vector<Gpu> gpus() { return {}; }
