@@ -18,14 +18,21 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 
+def own_shard():
+    text = os.environ.get("TTNN_CCL_TEST_SHARD", "0/1")
+    index, _, count = text.partition("/")
+    if not (index.isdecimal() and count.isdecimal() and int(index) < int(count)):
+        raise pytest.UsageError(f"TTNN_CCL_TEST_SHARD is {text!r}; use i/n, with i from 0 to n - 1")
+    return slice(int(index), None, int(count))
+
+
 @pytest.hookimpl(wrapper=True)
 def pytest_collection_modifyitems(items):
     for item in items:
         if needs_gpu.mark in item.iter_markers():
             item.add_marker("gpu")
     yield  # To -m and -k.
-    index, count = map(int, os.environ.get("TTNN_CCL_TEST_SHARD", "0/1").split("/"))
-    items[:] = items[index::count]
+    items[:] = items[own_shard()]
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_gpu)])
