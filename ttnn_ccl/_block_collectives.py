@@ -9,9 +9,9 @@ import torch
 from ttnn_ccl import _core
 from ttnn_ccl._block_floats import BLOCK, empty_like, quantize
 from ttnn_ccl._dtypes import DataType
-from ttnn_ccl._tensor import Shards
+from ttnn_ccl._shards import Shards, mapped, shapes_of
 
-Kernel: TypeAlias = Callable[..., tuple[Shards, int]]
+Kernel: TypeAlias = Callable[..., Shards]
 
 _REDUCTIONS = ("all_reduce", "reduce_scatter")
 _GATHERS = ("all_gather", "line_all_gather")
@@ -32,23 +32,21 @@ def _reduce(
     dtype: DataType,
     mesh: _core.Mesh,
     shards: Shards,
-    replicated: int,
     results: int,
     output: Shards | None,
     *options: Any,
-) -> tuple[Shards, int]:
+) -> Shards:
     """Reduces in float32, since a result in bfloat16 would be rounded twice."""
-    wide = tuple(map(torch.Tensor.float, shards)) if isinstance(shards, tuple) else shards.float()
+    wide = mapped(torch.Tensor.float, shards)
     # A stand-in for `output`, so that the kernel checks its shapes.
     totals = None if output is None else empty_like(output, torch.float32)
-    totals, replicated = kernel(mesh, wide, replicated, results, totals, *options)
-    return quantize(totals, dtype, output), replicated
+    return quantize(kernel(mesh, wide, results, totals, *options), dtype, output)
 
 
 def _move(
     op: str, kernel: Kernel, dtype: DataType, mesh: _core.Mesh, shards: Shards, *options: Any
-) -> tuple[Shards, int]:
-    moved, replicated = kernel(mesh, shards, *options)
+) -> Shards:
+    moved = kernel(mesh, shards, *options)
     before = _widths(shards)
     if len(shards) == 1:  # Other processes may have other widths.
         keeps_blocks = False
@@ -58,11 +56,9 @@ def _move(
         keeps_blocks = all(width % (BLOCK * len(shards)) == 0 for width in before)
     if not keeps_blocks:
         quantize(moved, dtype, moved)
-    return moved, replicated
+    return moved
 
 
 def _widths(shards: Shards) -> list[int]:
     """The length of each device's rows."""
-    if isinstance(shards, tuple):
-        return [shard.shape[-1] if shard.ndim else 1 for shard in shards]
-    return [shards.shape[-1] if shards.ndim > 1 else 1] * len(shards)
+    return [shape[-1] if shape else 1 for shape in shapes_of(shards, len(shards))]

@@ -8,7 +8,7 @@ import torch
 from torch.nn import functional
 
 from ttnn_ccl._dtypes import DataType
-from ttnn_ccl._tensor import Shards
+from ttnn_ccl._shards import Shards, mapped
 
 BLOCK = 16
 STORAGE = torch.bfloat16
@@ -52,9 +52,7 @@ def quantize_shard(source: torch.Tensor, dtype: DataType, target: torch.Tensor) 
 
 
 def empty_like(shards: Shards, dtype: torch.dtype) -> Shards:
-    if isinstance(shards, tuple):
-        return tuple(shard.new_empty(shard.shape, dtype=dtype) for shard in shards)
-    return shards.new_empty(shards.shape, dtype=dtype)
+    return mapped(lambda each: each.new_empty(each.shape, dtype=dtype), shards)
 
 
 def _round(blocks: torch.Tensor, bits: int) -> torch.Tensor:

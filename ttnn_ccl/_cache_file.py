@@ -13,8 +13,9 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import torch
+import xxhash
 
-VERSION = 1
+VERSION = 2
 # Not plain .safetensors: a rebuild must never land on a checkpoint of the same name.
 SUFFIX = ".ttnn_ccl.safetensors"
 
@@ -41,6 +42,7 @@ class Manifest:
     source_dtype: str  # Before the conversion to `dtype`.
     layout: str
     entries: list[int]  # Device i holds the entry "shard.{entries[i]}".
+    source_hash: str | None = None  # Version 1 has none.
 
 
 def _bytes_of(shard: torch.Tensor) -> torch.Tensor:
@@ -54,6 +56,15 @@ def _from_bytes(entry: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     shard = torch.empty(entry.shape[:-1], dtype=dtype, device="cpu")
     _bytes_of(shard).copy_(entry)
     return shard
+
+
+def hash_of(source: torch.Tensor) -> str:
+    """Of a tensor's dtype, shape and bytes. A transposed one is read in the order of its memory."""
+    order = sorted(range(source.ndim), key=lambda dim: -source.stride()[dim])
+    digest = xxhash.xxh3_128(f"{source.dtype} {list(source.shape)} {order}".encode())
+    dense = source.detach().permute(order).cpu().resolve_conj().resolve_neg().contiguous()
+    digest.update(_bytes_of(dense).flatten().numpy().data)
+    return digest.hexdigest()
 
 
 def _checksum(manifest: str, entries: Sequence[torch.Tensor]) -> str:
@@ -103,7 +114,7 @@ def _check_version(metadata: dict[str, str]) -> None:
     version = metadata.get(_VERSION_KEY)
     if version is None:
         raise UnusableCacheError("is a safetensors file that as_tensor did not write")
-    if version != str(VERSION):
+    if version not in map(str, range(1, VERSION + 1)):
         raise UnusableCacheError(
             f"has format version {version}, and this release reads only up to {VERSION}"
         )

@@ -1,7 +1,7 @@
 """The collectives. Each takes a mesh tensor or a list, and returns the same kind of thing."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import torch
 from numpy.typing import NDArray
@@ -9,14 +9,19 @@ from torch.compiler import is_compiling
 
 from ttnn_ccl import _compiling, _core
 from ttnn_ccl._block_collectives import for_block_floats
+from ttnn_ccl._collective_rules import rule_of
 from ttnn_ccl._compiling import LISTS, holds_torch_tensors
+from ttnn_ccl._entry import frozen, with_shortcut
 from ttnn_ccl._enums import AllReduceStrategy, ReduceType, Topology, code_of
 from ttnn_ccl._errors import ArgumentTypeError, check_keywords
+from ttnn_ccl._gradients import Call, Tensors, carries_gradient, differentiate, refuse_gradients
 from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice
-from ttnn_ccl._operands import form_of
+from ttnn_ccl._operands import SeparateResults, form_of
 from ttnn_ccl._replay.trace import captures
-from ttnn_ccl._tensor import Shards, Tensor
+from ttnn_ccl._shapes import groups_of
+from ttnn_ccl._shards import shapes_of
+from ttnn_ccl._tensor import Tensor
 
 Operand = TypeVar("Operand", Tensor, list[Tensor], list[torch.Tensor], list[NDArray[Any]])
 
@@ -44,9 +49,8 @@ def check_tuning(op: str, keywords: dict[str, Any]) -> None:
 
 def run_collective(
     op: str,
-    kernel: Callable[..., tuple[Shards, int]],
-    own_arguments: tuple[object, ...],
-    input_tensor: object,
+    own_arguments: tuple[Any, ...],
+    input_tensor: Any,
     cluster_axis: int | None,
     mesh_device: MeshDevice | None,
     num_links: int | None,
@@ -55,38 +59,84 @@ def run_collective(
     output_tensor: object,
     tuning: dict[str, Any],
 ) -> Any:
+    """Runs the extension's function `op`, which takes `own_arguments` after the common ones."""
     if tuning:
         check_tuning(op, tuning)
     if memory_config is not None:
         check_memory_config(op, memory_config)
-    if type(input_tensor) in LISTS and is_compiling() and holds_torch_tensors(input_tensor):
-        return _compiling.collective(
-            op, input_tensor, own_arguments,
-            cluster_axis, mesh_device, num_links, topology, output_tensor,
-        )  # fmt: skip
+    if type(input_tensor) is not Tensor:
+        if output_tensor is not None:
+            lists = {"input_tensor": input_tensor, "output_tensor": output_tensor}
+            refuse_gradients(op, "a call with output_tensor", **lists)
+        elif carries_gradient(input_tensor) and holds_torch_tensors(input_tensor):
+            links = _Links(cluster_axis, mesh_device, num_links, topology, op == "line_all_gather")
+            return differentiate(Call(op, own_arguments, links.run, links.members), input_tensor)
+        if is_compiling() and type(input_tensor) in LISTS and holds_torch_tensors(input_tensor):
+            return _compiling.collective(
+                op, input_tensor, own_arguments,
+                cluster_axis, mesh_device, num_links, topology, output_tensor,
+            )  # fmt: skip
     form = form_of(op, input_tensor, mesh_device, cluster_axis is not None)
-    if form.mesh._direct_core is None:
-        kernel = form.mesh._relayed(op, kernel)
+    mesh, kernel = form.mesh, getattr(_core, op)
+    if mesh._direct_core is None:
+        kernel = mesh._relayed(op, kernel)
     if form.block is not None:
         kernel = for_block_floats(op, kernel, form.block)
     if captures:
         kernel = form.recorded(kernel, output_tensor)
-    data, replicated = kernel(
-        form.mesh._core,
+        own_arguments, cluster_axis, num_links = frozen((own_arguments, cluster_axis, num_links))
+    data = kernel(
+        mesh._core,
         form.data,
-        form.replicated,
         form.results,
-        None if output_tensor is None else form.shards_of("output_tensor", output_tensor),
+        None if output_tensor is None else form.output_shards(output_tensor),
         cluster_axis,
         _DIRECT if topology is None else code_of(op, "topology", topology, Topology),
         num_links,
         *own_arguments,
     )
+    rule = rule_of(op, mesh._shape, cluster_axis) if form.has_origins else None
     if output_tensor is None:
-        return form.result(data, replicated, memory_config)
-    return form.written(output_tensor, data, replicated)
+        return form.results_of([data], memory_config, rule, [])[0]
+    if op == "point_to_point" and output_tensor is not input_tensor:  # The rest of it stays.
+        return form.written(output_tensor, data, rule, output_tensor)
+    return form.written(output_tensor, data, rule)
 
 
+class _Links(NamedTuple):
+    """The groups and links of a call on a list, which the call's derivative uses too."""
+
+    cluster_axis: int | None
+    mesh: MeshDevice | None
+    num_links: int | None
+    topology: Topology | None
+    is_line: bool
+
+    def run(self, op: str, tensors: Tensors, own_arguments: tuple[Any, ...]) -> Tensors:
+        # Autograd forbids writing to results that are views of one storage.
+        shards = list(tensors) if is_compiling() else SeparateResults(tensors)
+        topology = Topology.Linear if self.is_line and op != "line_all_gather" else self.topology
+        results: Tensors = run_collective(
+            op, own_arguments, shards,
+            self.cluster_axis, self.mesh, self.num_links, topology, None, None, {},
+        )  # fmt: skip
+        return results
+
+    def members(self, tensors: Tensors) -> list[tuple[int, list[Sequence[int]]]]:
+        shapes: list[Sequence[int]] = [tensor.shape for tensor in tensors]
+        if self.mesh is None:
+            return [(rank, shapes) for rank in range(len(shapes))]
+        if self.mesh.is_distributed:
+            (own,) = self.mesh._jointly("backward", lambda: [tuple(tensors)])
+            shapes = list(shapes_of(own, self.mesh.get_num_devices()))
+        groups = groups_of("backward", self.mesh.shape, self.cluster_axis)
+        return [
+            (groups[device].index(device), [shapes[member] for member in groups[device]])
+            for device in self.mesh._local
+        ]
+
+
+@with_shortcut
 def all_gather(
     input_tensor: Operand,
     dim: int,
@@ -112,20 +162,14 @@ def all_gather(
         memory_config: Carried by the result. None means the input's.
         output_tensor: Written and returned, in place of a new tensor.
     """
-    if (
-        type(input_tensor) is Tensor
-        and output_tensor is mesh_device is memory_config is None
-        and not (tuning or captures)
-        and (done := _core.try_all_gather(input_tensor, cluster_axis, topology, num_links, dim))
-    ):
-        return done
     result: Operand = run_collective(
-        "all_gather", _core.all_gather, (dim,), input_tensor,
+        "all_gather", (dim,), input_tensor,
         cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
     )  # fmt: skip
     return result
 
 
+@with_shortcut
 def line_all_gather(
     input_tensor: Operand,
     dim: int,
@@ -139,7 +183,7 @@ def line_all_gather(
 ) -> Operand:
     """`all_gather` over a line."""
     result: Operand = run_collective(
-        "line_all_gather", _core.line_all_gather, (dim,), input_tensor,
+        "line_all_gather", (dim,), input_tensor,
         cluster_axis, mesh_device, num_links, None, memory_config, output_tensor, tuning,
     )  # fmt: skip
     return result
@@ -160,6 +204,7 @@ def _name_positionals(given: tuple[Any, ...], keywords: dict[str, Any]) -> list[
     return list(keywords.values())
 
 
+@with_shortcut
 def reduce_scatter(
     input_tensor: Operand,
     dim: int | None = None,
@@ -180,17 +225,6 @@ def reduce_scatter(
     After `dim` comes `math_op` (by default Sum), or in the older form `cluster_axis, mesh_device,
     math_op`. `scatter_dim` is the older name of `dim`. For the rest, see `all_gather`.
     """
-    if (
-        type(input_tensor) is Tensor
-        and output_tensor is mesh_device is memory_config is scatter_dim is None
-        and not (tuning or captures or positional or dim is None)
-        and (
-            done := _core.try_reduce_scatter(
-                input_tensor, cluster_axis, topology, num_links, dim, math_op
-            )
-        )
-    ):
-        return done
     op = "reduce_scatter"
     if (dim is None) == (scatter_dim is None):
         raise ArgumentTypeError(f"{op}: give either dim or its older name, scatter_dim")
@@ -199,12 +233,13 @@ def reduce_scatter(
         cluster_axis, mesh_device, math_op = _name_positionals(positional, keywords)
     operator = _SUM if math_op is None else code_of(op, "math_op", math_op, ReduceType)
     result: Operand = run_collective(
-        op, _core.reduce_scatter, (scatter_dim if dim is None else dim, operator), input_tensor,
+        op, (scatter_dim if dim is None else dim, operator), input_tensor,
         cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
     )  # fmt: skip
     return result
 
 
+@with_shortcut
 def all_reduce(
     input_tensor: Operand,
     math_op: ReduceType = ReduceType.Sum,
@@ -223,24 +258,13 @@ def all_reduce(
     `output_tensor` may be the input. `strategy` never changes a result. For the rest, see
     `all_gather`.
     """
-    if (
-        type(input_tensor) is Tensor
-        and output_tensor is mesh_device is memory_config is None
-        and not (tuning or captures)
-        and (
-            done := _core.try_all_reduce(
-                input_tensor, cluster_axis, topology, num_links, math_op, strategy
-            )
-        )
-    ):
-        return done
     op = "all_reduce"
     codes = (
         code_of(op, "math_op", math_op, ReduceType),
         code_of(op, "strategy", strategy, AllReduceStrategy),
     )
     result: Operand = run_collective(
-        op, _core.all_reduce, codes, input_tensor,
+        op, codes, input_tensor,
         cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
     )  # fmt: skip
     return result

@@ -19,7 +19,8 @@ _STRATEGIES = tuple(member.name for member in AllReduceStrategy)
 
 
 def holds_torch_tensors(items: Any) -> bool:
-    return len(items) > 0 and all(isinstance(item, torch.Tensor) for item in items)
+    is_list = isinstance(items, list | tuple) and len(items) > 0
+    return is_list and all(isinstance(item, torch.Tensor) for item in items)
 
 
 def name_of(op: str, name: str, value: Enum, kind: type[Enum]) -> str:
@@ -88,8 +89,8 @@ def _mesh_options(op: str, cluster_axis: int | None, mesh: MeshDevice | None) ->
     return {}
 
 
-def _listed(op: str, name: str, value: object) -> list[torch.Tensor]:
-    if not isinstance(value, list | tuple) or not holds_torch_tensors(value):
+def _listed(op: str, name: str, value: Any) -> list[torch.Tensor]:
+    if not holds_torch_tensors(value):
         raise ArgumentTypeError(f"{op}: {name} must be a list of torch tensors, as the input is")
     return list(value)
 

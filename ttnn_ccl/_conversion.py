@@ -12,14 +12,18 @@ import torch
 from numpy.typing import NDArray
 
 from ttnn_ccl._dtypes import DType, block_float, layout_for, numpy_to_torch, to_torch_dtype
+from ttnn_ccl._entry import operation
 from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mappers import MeshToTensor, TensorToMesh, check_mapper
 from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice, check_mesh
-from ttnn_ccl._replay.trace import captures, recorded, refuse_in_capture
+from ttnn_ccl._replay.trace import captures, derive, recorded, refuse_in_capture
+from ttnn_ccl._replication import BOTH_AXES, REPLICATED, VARYING, Origin
+from ttnn_ccl._shapes import MeshShape
+from ttnn_ccl._shards import Shards, shapes_of, with_shapes
 from ttnn_ccl._storage import own_part, store
-from ttnn_ccl._tensor import Shards, Tensor, check_tensor, make_tensor
+from ttnn_ccl._tensor import Tensor, check_tensor, make_tensor
 
 
 def as_torch(op: str, tensor: object) -> torch.Tensor:
@@ -35,6 +39,7 @@ def as_torch(op: str, tensor: object) -> torch.Tensor:
 def from_shards(
     op: str,
     shards: Sequence[torch.Tensor],
+    origin: Origin,
     dtype: DType | None,
     layout: Layout | None,
     mesh: MeshDevice | None,
@@ -44,7 +49,7 @@ def from_shards(
     check_memory_config(op, memory_config)
     block = block_float(dtype)
     layout = layout_for(op, layout, dtype)
-    return make_tensor(store(op, mesh, shards, dtype), mesh, 0, layout, memory_config, block)
+    return make_tensor(store(op, mesh, shards, dtype), mesh, origin, layout, memory_config, block)
 
 
 def from_replica(
@@ -56,10 +61,9 @@ def from_replica(
     memory_config: object,
 ) -> Tensor:
     """A copy of `shard` on every device, known to be replicated, or one on the host."""
-    devices = 1 if mesh is None else check_mesh(op, mesh).get_num_devices()
-    result = from_shards(op, [shard] * devices, dtype, layout, mesh, memory_config)
-    result._replicated = 0 if mesh is None else mesh._all_axes
-    return result
+    grid = MeshShape(1) if mesh is None else check_mesh(op, mesh).shape
+    origin = Origin(REPLICATED * BOTH_AXES, grid)
+    return from_shards(op, [shard] * grid.mesh_size(), origin, dtype, layout, mesh, memory_config)
 
 
 def from_torch(
@@ -83,13 +87,11 @@ def from_torch(
         return from_replica(op, source, dtype, layout, device, memory_config)
 
     check_mapper(op, mesh_mapper, device)
-    result = from_shards(op, mesh_mapper._split(source), dtype, layout, device, memory_config)
-    result._replicated = mesh_mapper._replicated_axes()
-    result._mesh_shape = mesh_mapper._mesh.shape
-    result._mapping = mesh_mapper._grid, mesh_mapper._dims
-    return result
+    shards, origin = mesh_mapper._split(source), mesh_mapper._origin(device)
+    return from_shards(op, shards, origin, dtype, layout, device, memory_config)
 
 
+@operation
 def from_callback(
     shard_of: Callable[[int], torch.Tensor | NDArray[Any]],
     dtype: DType | None = None,
@@ -105,10 +107,19 @@ def from_callback(
     op = "from_callback"
     if not callable(shard_of):
         raise ArgumentTypeError(f"{op}: got {shard_of!r}; give a function of a device's index")
-    shards = [as_torch(op, shard_of(index)) for index in check_mesh(op, device)._local]
-    return from_shards(op, shards, dtype, layout, device, memory_config)
+    refuse_in_capture(op, check_mesh(op, device), "copy from the host")
+    check_memory_config(op, memory_config)
+    layout = layout_for(op, layout, dtype)
+
+    def load() -> list[Shards]:
+        return [store(op, device, [as_torch(op, shard_of(i)) for i in device._local], dtype)]
+
+    (data,) = device._jointly(op, load)
+    origin = Origin(VARYING, device.shape)
+    return make_tensor(data, device, origin, layout, memory_config, block_float(dtype))
 
 
+@operation
 def to_torch(
     tensor: Tensor,
     dtype: DType | None = None,
@@ -123,6 +134,7 @@ def to_torch(
     if block := block_float(dtype):
         raise ArgumentError(f"{op}: dtype is {block.value}, which torch lacks; typecast first")
     refuse_in_capture(op, tensor._mesh, "copy to the host")
+    tensor._replication(op)
     if tensor._mesh is not None:
         tensor._mesh._check_results()
     target = to_torch_dtype(op, tensor.dtype if dtype is None else dtype)
@@ -138,34 +150,43 @@ def to_torch(
     return shards[0].to("cpu", target, copy=True)
 
 
+def _placed(op: str, tensor: Tensor, shape: MeshShape) -> int:
+    """The replication of `tensor`'s shards on a mesh of `shape`. A lone shard goes to all."""
+    if tensor._grid().mesh_size() == shape.mesh_size():
+        return tensor._origin.read(op, shape)
+    tensor._replication(op)
+    return REPLICATED * BOTH_AXES
+
+
+def _copied(op: str, mesh: MeshDevice, data: Shards) -> Shards:
+    return with_shapes(store(op, mesh, tuple(data)), shapes_of(data, mesh.get_num_devices()))
+
+
 def _moved(op: str, tensor: Tensor, mesh: MeshDevice | None, memory_config: object) -> Tensor:
-    shards = tensor._shards(op)
-    if tensor._mesh is not mesh:
+    data = tensor._live(op)
+    had = tensor._grid().mesh_size()
+    if mesh is not None and tensor._mesh is mesh:
+        data = (recorded(mesh, _copied) if captures else _copied)(op, mesh, data)
+        origin = derive(op, mesh, mesh.shape, [tensor._origin])
+    else:
         for end in (tensor._mesh, mesh):
             refuse_in_capture(op, end, "copy between its mesh and the host or another mesh")
+        shape = tensor._grid() if mesh is None else mesh.shape
+        if had not in (1, shape.mesh_size()):
+            raise ArgumentError(
+                f"{op}: the tensor has {had} shards; a {shape} mesh takes 1 or {shape.mesh_size()}"
+            )
+        origin = Origin(_placed(op, tensor, shape), shape)
         if tensor._mesh is not None:
             tensor._mesh._check_results()
-        shards = tensor._all_shards(op)
-    replicated = tensor._replicated_axes()
-    mesh_shape = tensor._mesh_shape if tensor._mesh is None else tensor._mesh.shape
-    if mesh is not None and mesh is not tensor._mesh:
-        devices = mesh.get_num_devices()
-        if len(shards) == 1:
-            shards, replicated, mesh_shape = shards * devices, mesh._all_axes, mesh.shape
-        elif len(shards) != devices:
-            raise ArgumentError(
-                f"{op}: the tensor has {len(shards)} shards; "
-                f"a {mesh.shape} mesh takes 1 or {devices}"
-            )
-    data = (recorded(mesh, store) if captures else store)(op, mesh, shards)
+        data = store(op, mesh, tensor._all_shards(op) * (shape.mesh_size() // had))
+    if origin.shape.mesh_size() == had:
+        origin.mapping = tensor._origin.mapping
     block = block_float(tensor._dtype)
-    moved = make_tensor(data, mesh, replicated, tensor._layout, memory_config, block)
-    moved._mesh_shape = mesh_shape or moved._mesh_shape
-    had = len(tensor._live(op)) if tensor._mesh is None else tensor._mesh.get_num_devices()
-    moved._mapping = tensor._mapping if mesh is None or mesh.get_num_devices() == had else None
-    return moved
+    return make_tensor(data, mesh, origin, tensor._layout, memory_config, block)
 
 
+@operation
 def to_device(
     tensor: Tensor,
     device: MeshDevice,
@@ -185,6 +206,7 @@ def to_device(
     return _moved(op, tensor, device, memory_config)
 
 
+@operation
 def from_device(
     tensor: Tensor,
     blocking: bool = True,
@@ -221,9 +243,9 @@ def copy_host_to_device_tensor(
         raise ArgumentError(
             f"{op}: the host tensor has {len(sources)} shards; give 1 or {mesh.get_num_devices()}"
         )
+    _check_fits(op, host_tensor, device_tensor)
     if not is_for_all:
         sources = tuple(own_part(mesh, sources))
-    _check_fits(op, host_tensor, device_tensor, sources)
 
     with torch.inference_mode():  # The only mode in which tensors of any mode may be written.
         if len(sources) == 1 and not isinstance(data, tuple):
@@ -231,32 +253,22 @@ def copy_host_to_device_tensor(
         else:
             for target, source in zip(data, itertools.cycle(sources)):
                 target.copy_(source)
-    if is_for_all:
-        device_tensor._mark_written(mesh._all_axes)
-    else:
-        is_alike = host_tensor._mesh_shape == mesh.shape
-        device_tensor._mark_written(host_tensor._replicated if is_alike else 0)
+    device_tensor._origin.write(_placed(op, host_tensor, mesh.shape), mesh.shape)
 
 
-def _check_fits(op: str, host_tensor: Tensor, device_tensor: Tensor, sources: Shards) -> None:
+def _check_fits(op: str, host_tensor: Tensor, device_tensor: Tensor) -> None:
     if host_tensor.dtype != device_tensor.dtype:
         raise ArgumentError(
             f"{op}: the host tensor has dtype {host_tensor.dtype}; "
             f"it must have the device tensor's, {device_tensor.dtype}"
         )
-    given, wanted = _shapes_of(sources), _shapes_of(device_tensor._live(op))
+    given, wanted = host_tensor._all_shapes(op), device_tensor._all_shapes(op)
     for device, (own, shape) in enumerate(zip(wanted, itertools.cycle(given))):
         if shape != own:
             raise ArgumentError(
                 f"{op}: the host tensor has shape {list(shape)} for device {device}; "
                 f"it must have the device tensor's, {list(own)}"
             )
-
-
-def _shapes_of(data: Shards) -> list[torch.Size]:
-    if isinstance(data, tuple):
-        return [shard.shape for shard in data]
-    return [data.shape[1:]] * len(data)
 
 
 def deallocate(tensor: Tensor, force: bool = True) -> None:

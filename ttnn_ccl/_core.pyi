@@ -1,5 +1,5 @@
-from collections.abc import Sequence
-from typing import Protocol, TypeAlias, TypedDict, TypeVar, final, type_check_only
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeAlias, TypedDict, final, type_check_only
 
 import torch
 
@@ -33,6 +33,7 @@ class Communicator:
         /,
     ) -> None: ...
     def barrier(self) -> None: ...
+    def exchange(self, op: str, message: bytes, /) -> list[bytes]: ...
     def synchronize(self) -> None: ...
     def skip_call(self) -> None: ...
     def poison(self, reason: str, /) -> None: ...
@@ -56,13 +57,12 @@ class Mesh:
 
 @type_check_only
 class _Collective(Protocol):
-    """Returns the output's shards, and the mesh axes along which they are replicated."""
+    """Returns the output's shards."""
 
     def __call__(
         self,
         mesh: Mesh,
         shards: _Shards,
-        replicated: int,
         results: int,
         output: _Shards | None,
         cluster_axis: int | None,
@@ -70,7 +70,7 @@ class _Collective(Protocol):
         num_links: int | None,
         /,
         *own: int,
-    ) -> tuple[_Shards, int]: ...
+    ) -> _Shards: ...
 
 all_gather: _Collective  # own: dim
 line_all_gather: _Collective  # own: dim
@@ -82,16 +82,10 @@ all_broadcast: _Collective  # own: the rank whose entry it gives
 broadcast: _Collective  # own: the sender's index
 point_to_point: _Collective  # own: the sender's and the receiver's index
 
-_Tensor = TypeVar("_Tensor")
+# By op. Each takes a call's arguments and keywords, and gives None unless the call is a usual one.
+SHORTCUTS: dict[str | None, Callable[[tuple[object, ...], dict[str, object]], object]]
 
-# Shortcuts for a plain ttnn_ccl.Tensor, which give None at anything else. After the tensor come
-# cluster_axis, topology, num_links and the op's own arguments, all as the user gave them.
-def try_all_gather(tensor: _Tensor, /, *arguments: object) -> _Tensor | None: ...
-def try_reduce_scatter(tensor: _Tensor, /, *arguments: object) -> _Tensor | None: ...
-def try_all_reduce(tensor: _Tensor, /, *arguments: object) -> _Tensor | None: ...
 def try_product(x: torch.Tensor, weight: torch.Tensor, /) -> torch.Tensor | None: ...
-
-_Operand: TypeAlias = tuple[_Shards, int] | None  # With the axes that it is replicated along.
 
 @type_check_only
 class _Fused(Protocol):
@@ -99,19 +93,18 @@ class _Fused(Protocol):
         self,
         mesh: Mesh,
         shards: _Shards,
-        replicated: int,
         results: int,
         fusion_op: int,
-        residual: _Operand,
-        norm_weight: _Operand,
-        bias: _Operand,
-        scale: _Operand | float,
+        residual: _Shards | None,
+        norm_weight: _Shards | None,
+        bias: _Shards | None,
+        scale: _Shards | float | None,
         eps: float,
         swizzled: bool,
         strategy: int,
         cluster_axis: int | None,
         /,
-    ) -> tuple[list[_Shards], int]: ...
+    ) -> list[_Shards]: ...
 
 all_reduce_fused: _Fused
 fuse_locally: _Fused  # Each device is a group of its own.
@@ -133,9 +126,9 @@ class Accumulator:
         cluster_axis: int | None,
         /,
     ) -> None: ...
-    def start_with(self, init: _Operand, /) -> None: ...
+    def start_with(self, init: _Shards, replicated: int, /) -> None: ...
     def update(
-        self, x: _Operand, index: _Operand, is_collected: bool, /
+        self, replicated: int, is_collected: bool, x: _Shards, index: _Shards | None = None, /
     ) -> tuple[int | None] | None: ...
     def route(self, dim: int | None, is_fused: bool, /) -> tuple[int, int | None, bool]: ...
     def totals(self) -> tuple[_Shards, int]: ...

@@ -13,7 +13,8 @@ from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice, check_mesh
-from ttnn_ccl._shapes import Shape
+from ttnn_ccl._replication import BOTH_AXES, REWRITTEN, Origin
+from ttnn_ccl._shapes import MeshShape, Shape
 from ttnn_ccl._storage import allocate
 from ttnn_ccl._tensor import Tensor, make_tensor
 
@@ -103,6 +104,8 @@ def empty(
     block = block_float(dtype)
     layout = layout_for(op, layout, dtype)
     stored = STORAGE if block else to_torch_dtype(op, DataType.BFLOAT16 if dtype is None else dtype)
-    devices = 1 if device is None else check_mesh(op, device).get_num_devices()
-    data = allocate(device, [checked_sizes(op, shape)] * devices, stored)
-    return make_tensor(data, device, 0, layout, memory_config, block)
+    grid = MeshShape(1) if device is None else check_mesh(op, device).shape
+    data = allocate(device, [checked_sizes(op, shape)] * grid.mesh_size(), stored)
+    # Not VARYING: map_shards may yet fill it from replicas alone.
+    origin = Origin(REWRITTEN * BOTH_AXES, grid)
+    return make_tensor(data, device, origin, layout, memory_config, block)

@@ -37,7 +37,7 @@ class DataType(Enum):
 DType: TypeAlias = DataType | torch.dtype
 
 # torch lacks these. A tensor's `_dtype` is all that tells them from the bfloat16 that stores them.
-BLOCK_FLOATS = (DataType.BFLOAT8_B, DataType.BFLOAT4_B)
+BLOCK_FLOATS = _BFLOAT8_B, _BFLOAT4_B = (DataType.BFLOAT8_B, DataType.BFLOAT4_B)
 
 _FROM_TORCH = {getattr(torch, each.value): each for each in DataType if each not in BLOCK_FLOATS}
 _TO_TORCH = {dtype: torch_dtype for torch_dtype, dtype in _FROM_TORCH.items()}
@@ -57,7 +57,7 @@ def to_torch_dtype(op: str, dtype: DType) -> torch.dtype:
 
 def block_float(dtype: DType | None) -> DataType | None:
     """`dtype` if it is a block float."""
-    return dtype if dtype in BLOCK_FLOATS else None
+    return dtype if dtype is _BFLOAT8_B or dtype is _BFLOAT4_B else None
 
 
 def layout_for(op: str, layout: Layout | None, dtype: DType | None) -> Layout:

@@ -2,23 +2,34 @@
 
 import numbers
 from collections.abc import Callable
+from itertools import compress
 from typing import Any
 
 import torch
 from torch.compiler import is_compiling
 
 from ttnn_ccl import _compiling, _core
+from ttnn_ccl._collective_rules import rule_of
 from ttnn_ccl._collectives import Operand
 from ttnn_ccl._compiling import LISTS, holds_torch_tensors, name_of
 from ttnn_ccl._dtypes import as_float
+from ttnn_ccl._entry import collective, frozen
 from ttnn_ccl._enums import AllReduceFusionOp, AllReduceStrategy, code_of
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._gradients import refuse_gradients
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._operands import Form, form_of, operand_of
 from ttnn_ccl._replay.trace import captures
-from ttnn_ccl._tensor import Shards
+from ttnn_ccl._shards import Shards
+from ttnn_ccl._tensor import Tensor
 
 _OP = "all_reduce_fused"
+_OUTSIDE_AUTOGRAD = {Tensor, type(None), float}
+# Whether each pattern reads the bias, the residual, the norm's weight and the scale.
+_USES = {
+    name: (True, "RESIDUAL" in name, "NORM" in name, "QUANT" in name)
+    for name in AllReduceFusionOp.__members__
+}
 
 
 def is_swizzled(op: str, scale_layout: str) -> bool:
@@ -33,6 +44,11 @@ def _checked_eps(eps: float) -> float:
     return as_float(eps)
 
 
+def _scale_of(form: Form, scale: object) -> Shards | float | None:
+    return as_float(scale) if isinstance(scale, numbers.Real) else operand_of(form, "scale", scale)
+
+
+@collective
 def all_reduce_fused(
     x: Operand,
     fusion_op: AllReduceFusionOp,
@@ -75,11 +91,11 @@ def all_reduce_fused(
             strategy=name_of(_OP, "strategy", strategy, AllReduceStrategy),
         )
     form = form_of(_OP, x, mesh_device, cluster_axis is not None)
-    kernel: Callable[..., tuple[list[Shards], int]] = _core.all_reduce_fused
+    kernel: Callable[..., list[Shards]] = _core.all_reduce_fused
     if form.mesh._direct_core is None:
         kernel = form.mesh._relayed(_OP, kernel)
     if captures:
-        kernel = form.recorded(kernel)
+        kernel, cluster_axis = form.recorded(kernel), frozen(cluster_axis)
     return run_fused(
         kernel, form.mesh._core, form, cluster_axis, fusion_op,
         residual, norm_weight, eps, bias, scale, scale_layout, strategy,
@@ -87,7 +103,7 @@ def all_reduce_fused(
 
 
 def run_fused(
-    kernel: Callable[..., tuple[list[Shards], int]],
+    kernel: Callable[..., list[Shards]],
     core: _core.Mesh,
     form: Form,
     cluster_axis: int | None,
@@ -104,21 +120,24 @@ def run_fused(
         raise ArgumentError(
             f"{_OP}: x has dtype {form.block.value}; typecast it to float16, bfloat16 or float32"
         )
-    outputs, replicated = kernel(
+    kinds = type(form.given), type(norm_weight), type(bias), type(scale)
+    if not _OUTSIDE_AUTOGRAD.issuperset(kinds):
+        tensors = {"residual": residual, "norm_weight": norm_weight, "bias": bias, "scale": scale}
+        refuse_gradients(_OP, x=form.given, **tensors)
+    outputs = kernel(
         core,
         form.data,
-        form.replicated,
         form.results,
         code_of(_OP, "fusion_op", fusion_op, AllReduceFusionOp),
         operand_of(form, "residual", residual),
         operand_of(form, "norm_weight", norm_weight),
-        operand_of(form, "bias", bias),
-        as_float(scale)
-        if isinstance(scale, float | numbers.Real)
-        else operand_of(form, "scale", scale),
-        _checked_eps(eps),
+        None if bias is None else operand_of(form, "bias", bias),
+        scale if scale is None or type(scale) is float else _scale_of(form, scale),
+        eps if type(eps) is float else _checked_eps(eps),
         is_swizzled(_OP, scale_layout),
         code_of(_OP, "strategy", strategy, AllReduceStrategy),
         cluster_axis,
     )
-    return tuple([form.result(data, replicated, None) for data in outputs])
+    used = list(compress((bias, residual, norm_weight, scale), _USES[fusion_op._name_]))
+    rule = None if kernel is _core.fuse_locally else rule_of(_OP, form.mesh._shape, cluster_axis)
+    return tuple(form.results_of(outputs, None, rule, used))

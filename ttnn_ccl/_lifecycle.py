@@ -10,6 +10,7 @@ import torch
 from ttnn_ccl import _core
 from ttnn_ccl._backends import Backend, resolve_backend
 from ttnn_ccl._errors import ArgumentError, check_keywords
+from ttnn_ccl._graph_faults import GraphFaults
 from ttnn_ccl._mesh import DEFAULT_TIMEOUT, MeshDevice, check_mesh, checked_mesh_shape
 from ttnn_ccl._replay.trace import refuse_in_capture, release_traces_of
 from ttnn_ccl._shapes import MeshShape
@@ -77,13 +78,16 @@ def open_mesh_device(
                 f"{op}: {processes} processes make a concurrent mesh of {processes} devices, not a "
                 f"{shape} {execution or 'one'}; for a mesh in each process, give distributed=False"
             )
-        return open_across(shape, backend, timeout)
-    if mesh_shape is None:
-        mesh_shape = (1, len(backend)) if isinstance(backend, list | tuple) else _DEFAULT_SHAPE
-    shape = checked_mesh_shape(op, mesh_shape)
-    concurrent = None if execution is None else execution == "concurrent"
-    places = resolve_backend(backend, shape.mesh_size(), execution == "tiled")
-    return MeshDevice(shape, places, concurrent, timeout)
+        mesh = open_across(shape, backend, timeout)
+    else:
+        if mesh_shape is None:
+            mesh_shape = (1, len(backend)) if isinstance(backend, list | tuple) else _DEFAULT_SHAPE
+        shape = checked_mesh_shape(op, mesh_shape)
+        concurrent = None if execution is None else execution == "concurrent"
+        places = resolve_backend(backend, shape.mesh_size(), execution == "tiled")
+        mesh = MeshDevice(shape, places, concurrent, timeout)
+    mesh._graph_faults = GraphFaults(mesh._places)
+    return mesh
 
 
 def close_mesh_device(mesh: MeshDevice) -> None:

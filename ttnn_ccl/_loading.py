@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,9 @@ from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, Error
 from ttnn_ccl._mappers import ReplicateTensorToMesh, TensorToMesh, check_mapper
 from ttnn_ccl._mesh import MeshDevice, check_mesh
+from ttnn_ccl._replication import BOTH_AXES, REPLICATED, Origin
 from ttnn_ccl._shapes import MeshShape
+from ttnn_ccl._storage import check_dense, store
 from ttnn_ccl._tensor import Tensor
 
 _OP = "as_tensor"
@@ -67,10 +70,9 @@ class _Request:
         self.dtype_name = None if dtype is None else _name_of(dtype)
         self.layout = layout_for(_OP, layout, dtype)
 
-        self.mapping = None
+        self.is_mapped = mapper is not None
         if mapper is not None:
             check_mapper(_OP, mapper, device)
-            self.mapping = mapper._grid, mapper._dims
         elif device is not None:
             mapper = ReplicateTensorToMesh(check_mesh(_OP, device))
         self.mapper = mapper
@@ -82,12 +84,11 @@ class _Request:
         return [dim if dim is None else int(dim + rank * (dim < 0)) for dim in dims]
 
     def place(self, shards: Sequence[torch.Tensor], dtype: DType | None) -> Tensor:
-        result = from_shards(_OP, shards, dtype, self.layout, self.device, self.memory_config)
+        origin = Origin(REPLICATED * BOTH_AXES, MeshShape(1))
         if self.mapper is not None:
-            result._replicated = self.mapper._replicated_axes()
-            result._mesh_shape = self.mapper._mesh.shape
-            result._mapping = self.mapping
-        return result
+            origin = self.mapper._origin(self.device)
+            origin.mapping = origin.mapping if self.is_mapped else None
+        return from_shards(_OP, shards, origin, dtype, self.layout, self.device, self.memory_config)
 
     def check(self, found: Manifest, rank: int) -> None:
         """Raises unless the file was made for this very request."""
@@ -107,19 +108,33 @@ class _Request:
                 raise UnusableCacheError(f"was made for {what} {theirs}, not {pronoun}{ours}")
 
 
-def _load(path: Path, request: _Request) -> Tensor:
+def _read(path: Path, request: _Request) -> tuple[Manifest, list[torch.Tensor]]:
     manifest, shards = _cache_file.read(path)
     request.check(manifest, shards[0].ndim)
+    return manifest, shards
+
+
+def _loaded(shards: Sequence[torch.Tensor], request: _Request) -> Tensor:
     result = request.place(shards, None)
     result._dtype = block_float(request.dtype)  # The values are rounded already.
     return result
 
 
-def _build(source: torch.Tensor, request: _Request, path: Path | None) -> Tensor:
-    shards = [source] if request.mapper is None else request.mapper._split(source)
+def _cut(source: torch.Tensor, request: _Request) -> list[torch.Tensor]:
+    check_dense(_OP, source)
+    return [source] if request.mapper is None else request.mapper._split(source)
+
+
+def _cached(source: torch.Tensor, request: _Request, path: Path) -> Tensor:
+    """What `source` gives: from the file if that was made of it, and else built and stored."""
+    shards, source_hash = _cut(source, request), _cache_file.hash_of(source)
+    stored: list[torch.Tensor] = []
+    with suppress(UnusableCacheError):
+        found, stored = _read(path, request)
+        if found.source_hash == source_hash:
+            return _loaded(stored, request)
+
     result = request.place(shards, request.dtype)
-    if path is None:
-        return result
     manifest = Manifest(
         mesh_shape=request.mesh_shape,
         grid=request.grid,
@@ -128,14 +143,17 @@ def _build(source: torch.Tensor, request: _Request, path: Path | None) -> Tensor
         source_dtype=_name_of(source.dtype),
         layout=request.layout.name,
         entries=_entries(shards),
+        source_hash=source_hash,
     )
-    whole = result
-    if request.device is not None and request.device.is_distributed:  # The file has every shard.
-        whole = from_shards(_OP, shards, request.dtype, request.layout, None, None)
+    built = result._shards(_OP)
+    if len(built) < len(shards):  # The file has the other processes' shards too.
+        built = tuple(store(_OP, None, shards, request.dtype))
     try:
-        _cache_file.write(path, manifest, whole._shards(_OP))
+        _cache_file.write(path, manifest, built)
     except OSError as error:
-        raise Error(f"{_OP}: the cache at {path} cannot be written ({error})") from error
+        # A read-only folder may hold the same values in a file that has no hash, or another.
+        if list(map(_cache_file.hash_of, stored)) != list(map(_cache_file.hash_of, built)):
+            raise Error(f"{_OP}: the cache at {path} cannot be written ({error})") from error
     return result
 
 
@@ -152,8 +170,9 @@ def as_tensor(
 ) -> Tensor:
     """`from_torch` of `preprocess(tensor)`, cached in `cache_file_name` + ".ttnn_ccl.safetensors".
 
-    On a hit `tensor` is unused and may be None. A file that is damaged, or was made for another
-    mesh, mapper, dtype or layout, is rebuilt if `tensor` is given; otherwise the call raises.
+    The file serves if it was made of the same bytes, for the same mesh, mapper, dtype and layout,
+    and is rebuilt otherwise. With None or a meta tensor for `tensor`, the call loads whatever
+    values the file has, or raises.
     """
     request = _Request(dtype, layout, device, memory_config, mesh_mapper)
     if preprocess is not None and not callable(preprocess):
@@ -164,14 +183,16 @@ def as_tensor(
         if not isinstance(cache_file_name, str | os.PathLike):
             raise ArgumentTypeError(f"{_OP}: cache_file_name is {cache_file_name!r}; use a path")
         path = Path(os.fsdecode(cache_file_name) + _cache_file.SUFFIX)
-        try:
-            return _load(path, request)
-        except UnusableCacheError as cause:
-            if tensor is None:
+        if tensor is None or (isinstance(tensor, torch.Tensor) and tensor.is_meta):
+            try:
+                return _loaded(_read(path, request)[1], request)
+            except UnusableCacheError as cause:
                 raise ArgumentError(
                     f"{_OP}: the cache at {path} {cause}; give the tensor to build it"
                 ) from None
     if tensor is None:
         raise ArgumentError(f"{_OP}: tensor is None; give one, or the cache_file_name that has it")
     source = as_torch(_OP, tensor if preprocess is None else preprocess(tensor))
-    return _build(source, request, path)
+    if path is None:
+        return request.place(_cut(source, request), request.dtype)
+    return _cached(source, request, path)

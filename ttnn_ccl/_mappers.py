@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import torch
 
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice, check_mesh
+from ttnn_ccl._replication import Origin, from_keys, replica_keys
 from ttnn_ccl._shapes import MeshShape, check_dim
 
 
@@ -53,10 +54,17 @@ class TensorToMesh(_Grid):
                 shards = [piece for shard in shards for piece in split_evenly(shard, parts, index)]
         return shards
 
-    def _replicated_axes(self) -> int:
-        if self._grid == self._mesh.shape:
-            return sum(1 << axis for axis, dim in enumerate(self._dims) if dim is None)
-        return self._mesh._all_axes if all(dim is None for dim in self._dims) else 0
+    def _replica_keys(self) -> list[Hashable]:
+        """A key for each device, which those that get the same shard share."""
+        axes = sum(1 << axis for axis, dim in enumerate(self._dims) if dim is None)
+        return replica_keys(self._grid, axes)
+
+    def _origin(self, mesh: MeshDevice | None) -> Origin:
+        """Of what this mapper has cut for `mesh`, or for the host."""
+        shape = (mesh or self._mesh).shape
+        return Origin(
+            from_keys(tuple(self._replica_keys()), shape), shape, (self._grid, self._dims)
+        )
 
 
 class MeshToTensor(_Grid):

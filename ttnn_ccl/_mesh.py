@@ -11,10 +11,15 @@ import torch
 
 from ttnn_ccl import _core
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._graph_faults import GraphFaults
 from ttnn_ccl._replay.trace import refuse_in_capture
 from ttnn_ccl._shapes import MeshCoordinate, MeshShape
+from ttnn_ccl._shards import Shards
 
 DEFAULT_TIMEOUT = 60.0
+
+# Those that `open_mesh_device` made across processes.
+process_meshes: weakref.WeakSet[MeshDevice] = weakref.WeakSet()
 
 
 def checked_mesh_shape(op: str, shape: Sequence[int]) -> MeshShape:
@@ -40,15 +45,17 @@ class MeshDevice:
         ids: Sequence[int] | None = None,
     ) -> None:
         self._places = places
+        self._backend = places[0].type
         self._concurrent = concurrent
         self._timeout = timeout
         self._ids = tuple(range(shape.mesh_size()) if ids is None else ids)
         self._local = range(len(self._ids))  # The devices whose shards this process holds.
         self._parent: MeshDevice | None = None
         self._submeshes: weakref.WeakSet[MeshDevice] = weakref.WeakSet()
-        self._rows: dict[tuple[int, ...], MeshDevice] = {}
+        self._views: dict[tuple[tuple[int, ...], MeshShape], MeshDevice] = {}
         self._is_open = True
         self._has_indexed_updates = False
+        self._graph_faults = GraphFaults(())  # open_mesh_device replaces this.
         self._set_shape(shape)
 
     def _set_shape(self, shape: MeshShape) -> None:
@@ -66,7 +73,7 @@ class MeshDevice:
     @property
     def backend(self) -> str:
         """Either "cpu" or "cuda"."""
-        return self._places[0].type
+        return self._backend
 
     @property
     def execution(self) -> str:
@@ -167,23 +174,33 @@ class MeshDevice:
         ids = [self._ids[index] for index in indices]
         concurrent = self._concurrent if len(ids) > 1 else None  # One device needs no workspace.
         submesh = MeshDevice(shape, places, concurrent, self._timeout, ids)
-        submesh._parent = self
+        submesh._parent, submesh._graph_faults = self, self._graph_faults
         self._submeshes.add(submesh)
         return submesh
 
     def _spanning(self, ids: tuple[int, ...]) -> MeshDevice:
         """This mesh, or a row of just the devices `ids`; the same object each time."""
-        return self if ids == self._ids else self._row_of(ids)
+        return self if ids == self._ids else self._view_of(ids, MeshShape(1, len(ids)))
 
-    def _row_of(self, ids: tuple[int, ...]) -> MeshDevice:
-        if ids not in self._rows:
-            row = self._submesh(MeshShape(1, len(ids)), [self._ids.index(each) for each in ids])
-            self._rows.setdefault(ids, row)
-        return self._rows[ids]
+    def _view_of(self, ids: tuple[int, ...], shape: MeshShape) -> MeshDevice:
+        if (ids, shape) not in self._views:
+            view = self._submesh(shape, [self._ids.index(each) for each in ids])
+            self._views.setdefault((ids, shape), view)
+        return self._views[ids, shape]
 
     def _everyones(self, op: str, shards: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
         """A shard for each device, given this process's. All processes must call it together."""
         return shards
+
+    def _jointly(
+        self, op: str, work: Callable[[], list[Shards]], flags: Sequence[set[int]] = ()
+    ) -> list[Shards]:
+        """Runs `work`, which makes this process's shards of some tensors, as if on every device.
+
+        All processes must call it together. They learn each other's shapes, all raise if one does,
+        and each set in `flags` gains what `work` has added to it in any of them.
+        """
+        return work()
 
     def _relayed(self, op: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
         """What stands in for a kernel of the extension where that cannot reach the devices."""
@@ -193,8 +210,9 @@ class MeshDevice:
         """Counts a call that was refused here, so that processes which did make it find out."""
 
     def _is_ad_hoc(self) -> bool:
-        """Whether `_spanning` made this mesh."""
-        return self._parent is not None and self._parent._rows.get(self._ids) is self
+        """Whether `_spanning` made this mesh of some of its parent's devices, or reordered them."""
+        parent = self._parent
+        return parent is not None and self._ids != parent._ids and self in parent._views.values()
 
     def _check_open(self, op: str) -> None:
         if not self._is_open:
@@ -204,6 +222,7 @@ class MeshDevice:
         """Raises at a timeout or a bad index, which a GPU reports after the call returns."""
         if self.backend != "cuda":
             return
+        self._graph_faults.check()
         for mesh in self._root()._family():
             if mesh._is_open and mesh._core.is_concurrent():
                 mesh._core.synchronize()

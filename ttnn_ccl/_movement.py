@@ -5,8 +5,8 @@ import operator
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
 
-from ttnn_ccl import _core
 from ttnn_ccl._collectives import Operand, run_collective
+from ttnn_ccl._entry import collective, with_shortcut
 from ttnn_ccl._enums import Topology
 from ttnn_ccl._errors import ArgumentError
 from ttnn_ccl._mesh import MeshDevice
@@ -25,6 +25,7 @@ def _index_of(op: str, place: Place, mesh: MeshDevice) -> int:
     return operator.index(place)
 
 
+@with_shortcut
 def all_to_all(
     input_tensor: Operand,
     split_dim: int,
@@ -43,12 +44,13 @@ def all_to_all(
     Slices are cut as `reduce_scatter` cuts them. Shards may differ in size on `concat_dim`.
     """
     result: Operand = run_collective(
-        "all_to_all", _core.all_to_all, (split_dim, concat_dim), input_tensor,
+        "all_to_all", (split_dim, concat_dim), input_tensor,
         cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
     )  # fmt: skip
     return result
 
 
+@collective
 def broadcast(
     input_tensor: Operand,
     sender_coord: Place,
@@ -65,12 +67,13 @@ def broadcast(
     op = "broadcast"
     sender = _index_of(op, sender_coord, form_of(op, input_tensor, mesh_device, False).mesh)
     result: Operand = run_collective(
-        op, _core.broadcast, (sender,), input_tensor,
+        op, (sender,), input_tensor,
         cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
     )  # fmt: skip
     return result
 
 
+@collective
 def all_broadcast(
     input_tensor: Operand,
     *,
@@ -86,7 +89,7 @@ def all_broadcast(
 
     def entry(rank: int) -> Any:
         return run_collective(
-            op, _core.all_broadcast, (rank,), input_tensor,
+            op, (rank,), input_tensor,
             cluster_axis, mesh_device, num_links, topology, memory_config, None, tuning,
         )  # fmt: skip
 
@@ -98,6 +101,7 @@ def all_broadcast(
     return entries
 
 
+@collective
 def point_to_point(
     input_tensor: Operand,
     sender_coord: Place,
@@ -118,12 +122,13 @@ def point_to_point(
     mesh = form_of(op, input_tensor, mesh_device, False).mesh
     ends = _index_of(op, sender_coord, mesh), _index_of(op, receiver_coord, mesh)
     result: Operand = run_collective(
-        op, _core.point_to_point, ends, input_tensor,
+        op, ends, input_tensor,
         None, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
     )  # fmt: skip
     return result
 
 
+@collective
 def mesh_partition(
     input_tensor: Operand,
     dim: int,
@@ -135,7 +140,7 @@ def mesh_partition(
 ) -> Operand:
     """The i-th device of each group keeps slice i of `dim` of its own shard. Nothing is sent."""
     result: Operand = run_collective(
-        "mesh_partition", _core.mesh_partition, (dim,), input_tensor,
+        "mesh_partition", (dim,), input_tensor,
         cluster_axis, mesh_device, None, None, memory_config, None, tuning,
     )  # fmt: skip
     return result

@@ -1,14 +1,13 @@
 """Pictures of a mesh, and of how a tensor lies over it."""
 
 import itertools
-import math
 from collections.abc import Sequence
 
 import torch
 
 from ttnn_ccl._dtypes import DataType
 from ttnn_ccl._mesh import MeshDevice, check_mesh
-from ttnn_ccl._shapes import MeshShape
+from ttnn_ccl._replication import replica_keys
 from ttnn_ccl._tensor import Tensor, check_tensor
 
 
@@ -35,9 +34,10 @@ def visualize_tensor(tensor: Tensor) -> None:
 
 def _slices(tensor: Tensor, shapes: Sequence[torch.Size]) -> dict[int, list[range]] | None:
     """For each dim that the tensor's mapper split, the part on each device. None if not known."""
-    if tensor._mapping is None or tensor._mapping[0].mesh_size() != len(shapes):
+    mapping = tensor._origin.mapping
+    if mapping is None or mapping[0].mesh_size() != len(shapes):
         return None
-    grid, dims = tensor._mapping
+    grid, dims = mapping
     dims = tuple(dim if dim is None else dim % len(shapes[0]) for dim in dims)
     places = list(itertools.product(*map(range, grid)))
     slices = {}
@@ -50,14 +50,6 @@ def _slices(tensor: Tensor, shapes: Sequence[torch.Size]) -> dict[int, list[rang
     return slices
 
 
-def _replica_groups(shape: Sequence[int], replicated: int) -> list[tuple[int, ...]]:
-    """A key for each device, which those that are known to hold the same share."""
-    return [
-        tuple(at for axis, at in enumerate(place) if not replicated >> axis & 1)
-        for place in itertools.product(*map(range, shape))
-    ]
-
-
 def _numbered(keys: Sequence[object]) -> list[int]:
     seen: dict[object, int] = {}
     return [seen.setdefault(key, len(seen)) for key in keys]
@@ -66,11 +58,8 @@ def _numbered(keys: Sequence[object]) -> list[int]:
 def _draw_tensor(op: str, tensor: Tensor) -> None:
     from ttnn_ccl._device_grid import draw  # Loads rich.
 
-    shapes = [shard.shape for shard in check_tensor(op, tensor)._all_shards(op)]
-    mesh = tensor._mesh
-    grid = MeshShape(tensor._mesh_shape or [len(shapes)]) if mesh is None else mesh.shape
-    if math.prod(grid) != len(shapes):
-        grid = MeshShape(len(shapes))
+    shapes = check_tensor(op, tensor)._all_shapes(op)
+    mesh, grid = tensor._mesh, tensor._grid()
 
     is_even = len(set(shapes)) == 1
     notes = [f"Each shard is {list(shapes[0])}."] if is_even else []
@@ -85,7 +74,7 @@ def _draw_tensor(op: str, tensor: Tensor) -> None:
     else:
         replicated = tensor._replicated_axes()
         facts = [] if is_even else [[str(list(shape)) for shape in shapes]]
-        kinds = _numbered(_replica_groups(grid, replicated))
+        kinds = _numbered(replica_keys(grid, replicated))
         if max(kinds) > 0:
             axes = [axis for axis, size in enumerate(grid) if size > 1 and replicated >> axis & 1]
             notes += [f"Replicated along mesh axis {axis}." for axis in axes]

@@ -9,9 +9,12 @@ from typing import Any, TypeVar
 import torch
 from numpy.typing import NDArray
 
+from ttnn_ccl._compiling import holds_torch_tensors
 from ttnn_ccl._dtypes import DType, as_float, block_float, to_torch_dtype
+from ttnn_ccl._entry import collective
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._fused import is_swizzled
+from ttnn_ccl._gradients import refuse_gradients
 from ttnn_ccl._operands import form_of, operand_of
 from ttnn_ccl._replay.trace import captures
 from ttnn_ccl._storage import store
@@ -76,27 +79,36 @@ def _dequantize(
         raise ArgumentError(f"{op}: dtype is {_name(target)}; use a floating-point one")
     if isinstance(quant, torch.Tensor):
         return decode(op, quant, *operands.values()).to(target)
+    return _on_each_device(op, decode, target, quant, **operands)
 
+
+@collective
+def _on_each_device(
+    op: str, decode: Callable[..., torch.Tensor], target: torch.dtype, quant: Any, **operands: Any
+) -> Any:
     form = form_of(op, quant, None, False)
-    devices, replicated = len(form.data), form.replicated
+    devices = len(form.data)
+    if not holds_torch_tensors(quant):  # On those, autograd follows torch's own ops.
+        refuse_gradients(op, **operands)
     columns: list[Any] = []
     for name, value in operands.items():
-        operand = None if isinstance(value, numbers.Real) else operand_of(form, name, value)
-        shards, axes = operand or ([value] * devices, replicated)
-        if len(shards) != devices:
+        shards = None if isinstance(value, numbers.Real) else operand_of(form, name, value)
+        if shards is not None and len(shards) != devices:
             raise ArgumentError(
                 f"{op}: {name} has {len(shards)} shards; give one for each of the {devices} devices"
             )
-        columns.append(shards)
-        replicated &= axes
-    mesh = form.mesh if isinstance(quant, Tensor) else None
+        columns.append([value] * devices if shards is None else shards)
 
     def work(*inputs: Any) -> Any:
-        results = tuple(decode(op, *own).to(target) for own in zip(*inputs, strict=True))
-        return results if mesh is None else store(op, mesh, results)
+        def decoded() -> tuple[torch.Tensor, ...]:
+            return tuple(decode(op, *own).to(target) for own in zip(*inputs, strict=True))
+
+        if not isinstance(quant, Tensor):
+            return decoded()
+        return form.mesh._jointly(op, lambda: [store(op, form.mesh, decoded())])[0]
 
     data = (form.recorded(work) if captures else work)(form.data, *columns)
-    return form.result(data, replicated, None)
+    return form.results_of([data], None, None, list(operands.values()))[0]
 
 
 def _decode_fp8(op: str, quant: torch.Tensor, scale: object) -> torch.Tensor:

@@ -8,24 +8,28 @@ import numbers
 import os
 import threading
 from collections.abc import Sequence
-from typing import Any, NoReturn, TypeAlias, overload
+from typing import Any, NoReturn, overload
 
 import torch
 
 from ttnn_ccl import _collectives, _core, _fused, _movement
+from ttnn_ccl._counting import inferred_axes, stated_axes
 from ttnn_ccl._creation import checked_sizes
 from ttnn_ccl._dtypes import DType, as_float, block_float, to_torch_dtype
+from ttnn_ccl._entry import collective
 from ttnn_ccl._enums import AllReduceFusionOp, ReduceType
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, check_keywords
+from ttnn_ccl._gradients import refuse_gradients
 from ttnn_ccl._mappers import split_evenly
 from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._operands import form_of, operand_of
 from ttnn_ccl._replay.trace import captures, refuse_in_capture
-from ttnn_ccl._storage import store
-from ttnn_ccl._tensor import Shards, Tensor, make_tensor
+from ttnn_ccl._replication import REPLICATED, Origin
+from ttnn_ccl._shapes import Shape, groups_of
+from ttnn_ccl._shards import Shards, with_shapes
+from ttnn_ccl._storage import own_part, store
+from ttnn_ccl._tensor import Tensor, make_tensor
 from ttnn_ccl.compute._movement import typecast
-
-_Operand: TypeAlias = tuple[Shards, int]  # With the mesh axes along which it is replicated.
 
 _OPERATORS = {"sum": ReduceType.Sum, "max": ReduceType.Max, "min": ReduceType.Min}
 _FUSION_KEYWORDS = frozenset(
@@ -40,6 +44,7 @@ class Reducer:
     _accumulator: _core.Accumulator | None  # None once finalised.
     _mesh: MeshDevice
     _mesh_shape: tuple[int, ...]
+    _shape: Shape
     _op: ReduceType
     _dtype: torch.dtype
     _cluster_axis: int | None
@@ -51,8 +56,13 @@ class Reducer:
     def __init__(self) -> None:
         raise ArgumentTypeError("Reducer: use alloc_reducer to make a reducer")
 
+    @collective
     def update(
-        self, x: Tensor | Sequence[Any], index: Tensor | Sequence[Any] | torch.Tensor | None = None
+        self,
+        x: Tensor | Sequence[Any],
+        index: Tensor | Sequence[Any] | torch.Tensor | None = None,
+        *,
+        replicated: bool | Sequence[int] | None = None,
     ) -> None:
         """Combines `x` in: once along the mesh axes where it is replicated, and else every shard.
 
@@ -60,15 +70,34 @@ class Reducer:
             x: A mesh tensor or a list, of the reducer's shape. A narrower dtype is widened.
             index: Integers of any shape. `x` then has a row for each, which goes to the row that it
                 names. Rows may repeat. One plain torch tensor serves all devices.
+            replicated: The mesh axes along which the update counts once, or True for all, or False
+                for none. By default that follows from where `x` and `index` came from, and the call
+                raises if their origin leaves it open.
         """
-        with self._own_lock("update"):
-            accumulator = self._live("update")
-            try:
-                self._update(accumulator, x, index)
-            except ArgumentError:
-                if self._is_split:  # Other processes may be in this update's collective.
-                    self._mesh._skip_call()
-                raise
+        op, mesh = "update", self._mesh
+        with self._own_lock(op):
+            accumulator = self._live(op)
+            if not isinstance(x, Tensor):
+                refuse_gradients(op, "a reducer", x=x)
+                x, index = _own_items(mesh, x), _own_items(mesh, index)
+            elif x._mesh is not mesh and x._mesh is not None:
+                raise ArgumentError(f"{op}: x is on another mesh than the reducer; move it there")
+            form = form_of(op, x, mesh, False)
+            operands = [form.data]
+            replication = (x._origin if type(x) is Tensor else form.origin_of(x)).read(
+                op, mesh._shape
+            )
+            if index is not None and (rows := operand_of(form, "index", index)) is not None:
+                operands.append(rows)
+                replication &= form.origin_of(index).read(op, mesh._shape)
+                mesh._has_indexed_updates = True
+            if replicated is None:
+                axes = inferred_axes(mesh, replication, operands, self._is_in_graph)
+            else:
+                axes = stated_axes(mesh, replicated)
+            if first := accumulator.update(axes, False, *operands):
+                axes, operands = self._collected(axes, operands, *first)
+                accumulator.update(axes, True, *operands)
 
     def __repr__(self) -> str:
         accumulator = self._accumulator
@@ -103,50 +132,57 @@ class Reducer:
             )
         return self._accumulator
 
-    def _update(self, accumulator: _core.Accumulator, x: object, index: object) -> None:
-        if isinstance(x, Tensor) and x._mesh not in (None, self._mesh):
-            raise ArgumentError("update: x is on another mesh than the reducer; move it there")
-        form = form_of("update", x, self._mesh, False)
-        values, rows = (form.data, form.replicated), operand_of(form, "index", index)
-        if rows is not None:
-            self._mesh._has_indexed_updates = True
-        if first := accumulator.update(values, rows, False):
-            accumulator.update(*self._collected(values, rows, *first), True)
-
     def _collected(
-        self, values: _Operand, rows: _Operand | None, cluster_axis: int | None
-    ) -> tuple[_Operand, _Operand | None]:
+        self, axes: int, operands: list[Shards], cluster_axis: int | None
+    ) -> tuple[int, list[Shards]]:
         """The update of a whole group on each of its devices, for owners in other processes."""
-        if rows is None:
+        if len(operands) == 1:
             wide = torch.float32 if self._dtype.is_floating_point else self._dtype
-            x = make_tensor(values[0], self._mesh, values[1])
-            x = x if values[0][0].dtype == wide else typecast(x, wide)
-            return _operand(_collectives.all_reduce(x, self._op, cluster_axis=cluster_axis)), None
+            x = self._tensor_of(operands[0], axes)
+            x = x if operands[0][0].dtype == wide else typecast(x, wide)
+            results = [_collectives.all_reduce(x, self._op, cluster_axis=cluster_axis)]
+        else:
+            results = []
+            for data in operands:
+                flat = tuple(
+                    shard.reshape(index.numel(), *shard.shape[index.ndim :])
+                    for shard, index in zip(data, operands[1], strict=True)
+                )
+                results.append(
+                    _collectives.all_gather(self._tensor_of(flat, axes), 0, cluster_axis)
+                )
+        return results[0]._replicated_axes(), [result._live("update") for result in results]
 
-        def gathered(shards: Shards, replicated: int) -> _Operand:
-            flat = tuple(
-                shard.reshape(index.numel(), *shard.shape[index.ndim :])
-                for shard, index in zip(shards, rows[0], strict=True)
-            )
-            tensor = make_tensor(flat, self._mesh, replicated)
-            return _operand(_collectives.all_gather(tensor, 0, cluster_axis))
+    def _tensor_of(self, data: Shards, axes: int) -> Tensor:
+        return make_tensor(data, self._mesh, Origin(REPLICATED * axes, self._mesh.shape))
 
-        return gathered(*values), gathered(*rows)
+    def _slices(self, whole: torch.Tensor, dim: int) -> list[torch.Tensor]:
+        """Each device's part of `dim` of its group's result."""
+        groups = groups_of("finalize_reducer", self._mesh.shape, self._cluster_axis)
+        parts = split_evenly(whole, len(groups[0]), dim)
+        return [parts[group.index(device)] for device, group in enumerate(groups)]
+
+    def _total(self, accumulator: _core.Accumulator) -> Tensor:
+        data, axes = accumulator.totals()
+        if self._is_split and self._mesh.is_distributed:
+            slices = self._slices(torch.empty(self._shape, device="meta"), 0)
+            data = with_shapes(data, [each.shape for each in slices])
+        return self._tensor_of(data, axes)
 
     def _own_slices(self, whole: Tensor, dim: int) -> Tensor:
-        mesh, axis = self._mesh, self._cluster_axis
+        op, mesh, axis = "finalize_reducer", self._mesh, self._cluster_axis
         if not mesh.is_distributed:
             return _movement.mesh_partition(whole, dim, cluster_axis=axis)
         # mesh_partition would have the processes compare their shapes.
-        rank, size, axes = mesh._local[0], mesh.get_num_devices(), mesh._all_axes
-        if axis is not None and len(mesh.shape) == 2:
-            rank, size, axes = divmod(rank, mesh.shape[1])[axis], mesh.shape[axis], 1 << axis
-        own = split_evenly(whole._shards("finalize_reducer")[0], size, dim)[rank]
-        return make_tensor(store("finalize_reducer", mesh, [own]), mesh, whole._replicated & ~axes)
+        data = store(op, mesh, self._slices(whole._shards(op)[0], dim))
+        axes = mesh._all_axes if axis is None else 1 << axis
+        return self._tensor_of(data, whole._replicated_axes() & ~axes)
 
 
-def _operand(tensor: Tensor) -> _Operand:
-    return tensor._live("reducer"), tensor._replicated_axes()
+def _own_items(mesh: MeshDevice, given: Any) -> Any:
+    """On a mesh of processes, `get_device_tensors` lists the other processes' shards too."""
+    is_whole = isinstance(given, list | tuple) and len(given) == mesh.get_num_devices()
+    return own_part(mesh, given) if is_whole and isinstance(given[0], Tensor) else given
 
 
 def _is_capturing(op: str, mesh: MeshDevice) -> bool:
@@ -154,7 +190,7 @@ def _is_capturing(op: str, mesh: MeshDevice) -> bool:
     if captures:
         refuse_in_capture(op, mesh, "hold a reducer, as a replay's inputs may not be replicated")
     # After a fork, the extension has a clearer error than torch's.
-    is_usable = mesh.backend == "cuda" and not torch.cuda._is_in_bad_fork()
+    is_usable = mesh._backend == "cuda" and not torch.cuda._is_in_bad_fork()
     return is_usable and torch.cuda.is_current_stream_capturing()
 
 
@@ -171,6 +207,7 @@ def _number(init: object, dtype: torch.dtype) -> float | None:
     raise ArgumentTypeError(f"alloc_reducer: init is {init!r}; use a number or a tensor")
 
 
+@collective
 def alloc_reducer(
     shape: Sequence[int],
     dtype: DType,
@@ -202,24 +239,27 @@ def alloc_reducer(
     if block := block_float(dtype):
         raise ArgumentError(f"{name}: dtype is {block.value}; use float32, and finalise to that")
 
+    refuse_gradients(name, "a reducer", init=init)
+
     reducer = object.__new__(Reducer)
+    reducer._shape = checked_sizes(name, shape)
     reducer._mesh, reducer._mesh_shape = mesh, mesh._shape
     reducer._op, reducer._dtype = operator, to_torch_dtype(name, dtype)
     reducer._cluster_axis, reducer._is_split = cluster_axis, replication == "none"
     reducer._is_in_graph = _is_capturing(name, mesh)
     reducer._lock, reducer._pid = threading.Lock(), os.getpid()
     reducer._accumulator = accumulator = _core.Accumulator(
-        mesh._storage, mesh._shape, mesh._local[0], checked_sizes(name, shape),
+        mesh._storage, mesh._shape, mesh._local[0], reducer._shape,
         torch.empty(0, dtype=reducer._dtype, device="cpu"),
         operator.value, reducer._is_split, _number(init, reducer._dtype), cluster_axis,
     )  # fmt: skip
     if isinstance(init, torch.Tensor):
-        copies = store(name, mesh, [init] * len(mesh._local))
-        init = make_tensor(copies, mesh, mesh._all_axes)
+        copies = store(name, mesh, [init] * mesh.get_num_devices())
+        init = reducer._tensor_of(copies, mesh._all_axes)
     if isinstance(init, Tensor):
         if init._mesh is not mesh:
             raise ArgumentError(f"{name}: init is not on mesh_device; move it there")
-        accumulator.start_with((init._live(name), init._replicated_axes()))
+        accumulator.start_with(init._live(name), init._replication(name) & mesh._all_axes)
     return reducer
 
 
@@ -231,6 +271,7 @@ def finalize_reducer(
 def finalize_reducer(
     reducer: Reducer, *, dtype: DType | None = None, fusion_op: AllReduceFusionOp, **fusion: Any
 ) -> tuple[Tensor, ...]: ...
+@collective
 def finalize_reducer(
     reducer: Reducer,
     dim: int | None = None,
@@ -271,13 +312,12 @@ def _finalized(
     fusion: dict[str, Any],
 ) -> Tensor | tuple[Tensor, ...]:
     accumulator, mesh = reducer._live("finalize_reducer"), reducer._mesh
-    collective, axis, partitions = accumulator.route(dim, fusion_op is not None)
-    shards, replicated = accumulator.totals()
-    total = make_tensor(shards, mesh, replicated)
+    route, axis, partitions = accumulator.route(dim, fusion_op is not None)
+    total = reducer._total(accumulator)
 
-    if collective == _REDUCE_SCATTER:
+    if route == _REDUCE_SCATTER:
         total = _collectives.reduce_scatter(total, dim, reducer._op, cluster_axis=axis)
-    elif collective == _ALL_REDUCE:
+    elif route == _ALL_REDUCE:
         if fusion_op is not None and dtype is None:
             return _fused.all_reduce_fused(total, fusion_op, cluster_axis=axis, **fusion)
         output = None

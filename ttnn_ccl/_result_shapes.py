@@ -12,24 +12,9 @@ import torch
 from ttnn_ccl._enums import AllReduceFusionOp
 from ttnn_ccl._errors import ArgumentError
 from ttnn_ccl._quantization import NVFP4_BLOCK, scale_grid
-from ttnn_ccl._shapes import MeshShape, check_dim
+from ttnn_ccl._shapes import check_dim
 
 Sizes: TypeAlias = list[Any]  # Of int or torch.SymInt.
-
-
-def groups_of(op: str, mesh_shape: MeshShape, cluster_axis: int | None) -> list[range]:
-    """For each device, the devices of its group."""
-    devices, columns = mesh_shape.mesh_size(), mesh_shape[-1]
-    if cluster_axis is not None and not 0 <= cluster_axis < len(mesh_shape):
-        raise ArgumentError(
-            f"{op}: cluster_axis {cluster_axis} is out of range for a {mesh_shape} mesh; "
-            f"use {'0, 1' if len(mesh_shape) == 2 else '0'} or None"
-        )
-    if cluster_axis is None or len(mesh_shape) == 1:
-        return [range(devices)] * devices
-    if cluster_axis == 0:
-        return [range(i % columns, devices, columns) for i in range(devices)]
-    return [range(i - i % columns, i - i % columns + columns) for i in range(devices)]
 
 
 def gathered(op: str, shapes: Sequence[Sizes], groups: list[range], dim: int) -> list[Sizes]:

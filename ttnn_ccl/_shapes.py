@@ -62,6 +62,21 @@ class MeshCoordinate(_Integers):
         return len(self)
 
 
+def groups_of(op: str, mesh_shape: MeshShape, cluster_axis: int | None) -> list[range]:
+    """For each device, the devices of its group."""
+    devices, columns = mesh_shape.mesh_size(), mesh_shape[-1]
+    if cluster_axis is not None and not 0 <= cluster_axis < len(mesh_shape):
+        raise ArgumentError(
+            f"{op}: cluster_axis {cluster_axis} is out of range for a {mesh_shape} mesh; "
+            f"use {'0, 1' if len(mesh_shape) == 2 else '0'} or None"
+        )
+    if cluster_axis is None or len(mesh_shape) == 1:
+        return [range(devices)] * devices
+    if cluster_axis == 0:
+        return [range(i % columns, devices, columns) for i in range(devices)]
+    return [range(i - i % columns, i - i % columns + columns) for i in range(devices)]
+
+
 def check_dim(op: str, dim: int, shape: Iterable[int]) -> int:
     """`dim` of `shape` as an index from 0."""
     sizes = list(shape)

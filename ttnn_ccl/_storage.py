@@ -12,7 +12,7 @@ from ttnn_ccl._dtypes import DataType, DType, block_float, to_torch_dtype
 from ttnn_ccl._errors import ArgumentError
 from ttnn_ccl._mesh import MeshDevice
 from ttnn_ccl._shapes import MeshShape
-from ttnn_ccl._tensor import Shards
+from ttnn_ccl._shards import Shards, with_shapes
 
 _Item = TypeVar("_Item")
 
@@ -35,7 +35,13 @@ def allocate(
 ) -> Shards:
     """Uninitialised shards on the mesh or on the host, as a stack if they can be one."""
     core: _core.Mesh = (mesh or host_mesh(len(shapes)))._storage
-    return core.empty(own_part(mesh, shapes), torch.empty(0, dtype=dtype, device="cpu"))
+    like = torch.empty(0, dtype=dtype, device="cpu")
+    return with_shapes(core.empty(own_part(mesh, shapes), like), shapes)
+
+
+def check_dense(op: str, tensor: torch.Tensor) -> None:
+    if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized:
+        raise ArgumentError(f"{op}: a tensor is sparse, quantised or meta; give a dense one")
 
 
 def store(
@@ -44,11 +50,12 @@ def store(
     shards: Sequence[torch.Tensor],
     dtype: DType | None = None,
 ) -> Shards:
-    """Copies of `shards`, one for each device, converted to `dtype`."""
-    shards = own_part(mesh, shards)
+    """Copies of `shards`, one for each device, converted to `dtype`.
+
+    Given only this process's shards, it must run within the mesh's `_jointly`.
+    """
     for device, shard in enumerate(shards):
-        if shard.layout != torch.strided or shard.is_meta or shard.is_quantized:
-            raise ArgumentError(f"{op}: a tensor is sparse, quantised or meta; give a dense one")
+        check_dense(op, shard)
         if dtype is None and shard.dtype != shards[0].dtype:
             raise ArgumentError(
                 f"{op}: shard {device} has dtype {shard.dtype} but shard 0 has {shards[0].dtype}; "
@@ -58,7 +65,7 @@ def store(
         return _store_blocks(op, mesh, shards, block)
     stored = shards[0].dtype if dtype is None else to_torch_dtype(op, dtype)
     data = allocate(mesh, [shard.shape for shard in shards], stored)
-    for target, shard in zip(data, shards, strict=True):
+    for target, shard in zip(data, own_part(mesh, shards), strict=True):
         target.copy_(shard.detach())
     return data
 
@@ -70,7 +77,7 @@ def _store_blocks(
         raise ArgumentError(f"{op}: a tensor is complex; {dtype.value} takes real numbers")
     data = allocate(mesh, [shard.shape for shard in shards], STORAGE)
     rounded: dict[int, torch.Tensor] = {}  # So that replicas are rounded once.
-    for target, shard in zip(data, shards, strict=True):
+    for target, shard in zip(data, own_part(mesh, shards), strict=True):
         if id(shard) in rounded:
             target.copy_(rounded[id(shard)])
         else:

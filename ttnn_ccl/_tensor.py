@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import Any, TypeAlias
+from typing import Any, Protocol
 
 import torch
 from numpy.typing import NDArray
@@ -15,12 +15,16 @@ from ttnn_ccl._enums import TILE_SIZE, Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError, full_type_name, refuse_reducer
 from ttnn_ccl._mappers import MeshToTensor
 from ttnn_ccl._mesh import MeshDevice
-from ttnn_ccl._replay.trace import captures, is_trace_input, note_result
+from ttnn_ccl._replication import REPLICATED, Origin, axes_at_least
 from ttnn_ccl._shapes import MeshShape, Shape
+from ttnn_ccl._shards import Shards, shapes_of
 
-# Equal shards in one memory are a stack: one tensor with a leading device axis, so that one torch
-# call serves them all. Any others are a tuple. Each shard is dense and has memory of its own.
-Shards: TypeAlias = torch.Tensor | tuple[torch.Tensor, ...]
+
+class Base(Protocol):
+    """What a view belongs to."""
+
+    def is_allocated(self) -> bool: ...
+    def _live(self, op: str) -> object: ...
 
 
 class Tensor:
@@ -33,22 +37,18 @@ class Tensor:
         "_data",
         "_dtype",
         "_layout",
-        "_mapping",
         "_memory_config",
         "_mesh",
-        "_mesh_shape",
-        "_replicated",
+        "_origin",
         "_shape",
     )
 
     _data: Shards | None  # None once deallocated.
     _mesh: MeshDevice | None  # None on the host.
-    _mesh_shape: tuple[int, ...] | None  # The shape that `_replicated` speaks of.
-    _replicated: int  # Bit k is set if the shards are known to be equal along mesh axis k.
-    _mapping: tuple[MeshShape, tuple[int | None, ...]] | None  # Its mapper's grid and dims.
+    _origin: Origin
     _layout: Layout
     _memory_config: object
-    _base: Tensor | None  # The tensor that this is a view of.
+    _base: Base | None
     _dtype: DType | None  # These two are filled in on first use.
     _shape: Shape | None
 
@@ -59,8 +59,7 @@ class Tensor:
     def shape(self) -> Shape:
         """The shape of the first device's shard."""
         if self._shape is None:
-            data = self._checked_data("shape")
-            self._shape = Shape(data[0].shape if isinstance(data, tuple) else data.shape[1:])
+            self._shape = Shape(shapes_of(self._checked_data("shape"), 1)[0])
         return self._shape
 
     @property
@@ -193,30 +192,28 @@ class Tensor:
         shards = self._shards(op)
         return shards if self._mesh is None else self._mesh._everyones(op, shards)
 
-    def _replicated_axes(self) -> int:
-        """`_replicated`, unless the mesh has been reshaped under it or a trace reads it."""
-        if captures and is_trace_input(self):
-            return 0
-        if self._mesh is None or self._mesh_shape is self._mesh._shape:  # `==` takes far longer.
-            return self._replicated
-        if self._mesh_shape == self._mesh._shape:
-            return self._replicated
-        everywhere = self._replicated == (1 << len(self._mesh_shape or ())) - 1
-        return self._mesh._all_axes if everywhere else 0
+    def _all_shapes(self, op: str) -> list[torch.Size]:
+        """The shape of each device's shard, in whichever process it is."""
+        return shapes_of(self._live(op), self._grid().mesh_size())
 
-    def _mark_written(self, replicated: int) -> None:
-        """Records what is known after a write in place."""
-        self._replicated = replicated
-        self._mapping = None
-        self._mesh_shape = None if self._mesh is None else self._mesh._shape
-        if self._base is not None:
-            self._base._mark_written(replicated if self._base._mesh is self._mesh else 0)
+    def _grid(self) -> MeshShape:
+        """The shape of the tensor's mesh, or on the host of the mesh that it was cut for."""
+        return self._origin.shape if self._mesh is None else self._mesh._shape
+
+    def _replication(self, op: str) -> int:
+        return self._origin.read(op, self._grid())
+
+    def _replicated_axes(self) -> int:
+        """The mesh axes along which the shards are known to be replicas, as a bit mask."""
+        if not self._origin.has_values():
+            return 0
+        return axes_at_least(REPLICATED, self._replication("")) & (1 << len(self._grid())) - 1
 
 
 def make_tensor(
     data: Shards,
     mesh: MeshDevice | None,
-    replicated: int = 0,
+    origin: Origin,
     layout: Layout = Layout.ROW_MAJOR,
     memory_config: object = None,
     block: DType | None = None,
@@ -225,14 +222,11 @@ def make_tensor(
     tensor = object.__new__(Tensor)
     tensor._data = data
     tensor._mesh = mesh
-    tensor._mesh_shape = None if mesh is None else mesh._shape
-    tensor._replicated = replicated
+    tensor._origin = origin
     tensor._layout = layout if block is None else Layout.TILE
     tensor._memory_config = memory_config
     tensor._dtype = block
-    tensor._base = tensor._mapping = tensor._shape = None
-    if captures:
-        note_result(tensor)
+    tensor._base = tensor._shape = None
     return tensor
 
 

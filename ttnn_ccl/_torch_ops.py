@@ -14,10 +14,11 @@ import torch
 from ttnn_ccl import _collectives, _fused, _result_shapes
 from ttnn_ccl._enums import AllReduceFusionOp, AllReduceStrategy, ReduceType, Topology
 from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl._gradients import refuse_gradients
 from ttnn_ccl._mesh import MeshDevice, checked_mesh_shape
 from ttnn_ccl._operands import SeparateResults, form_of
 from ttnn_ccl._result_shapes import Sizes
-from ttnn_ccl._shapes import MeshShape
+from ttnn_ccl._shapes import MeshShape, groups_of
 
 Tensors: TypeAlias = list[torch.Tensor]
 _Member = TypeVar("_Member", bound=Enum)
@@ -79,22 +80,9 @@ class _Call:
 
     def fake(self, rule: Callable[..., list[Sizes]], *arguments: Any) -> Tensors:
         mesh_shape = self.mesh_shape or MeshShape(len(self.shards))
-        groups = _result_shapes.groups_of(self.op, mesh_shape, self.cluster_axis)
+        groups = groups_of(self.op, mesh_shape, self.cluster_axis)
         shapes = rule(self.op, [list(shard.shape) for shard in self.shards], groups, *arguments)
         return [shard.new_empty(shape) for shard, shape in zip(self.shards, shapes, strict=True)]
-
-
-def refuse_gradients(op: str, arguments: dict[str, Any]) -> None:
-    """The operators have no derivatives, and a result cut off from autograd would hide that."""
-    if not torch.is_grad_enabled():
-        return
-    for name, value in arguments.items():
-        items = value if isinstance(value, list) else [value]
-        if any(getattr(each, "requires_grad", False) for each in items):
-            raise ArgumentError(
-                f"{op}: {name} requires grad, but the op has no derivative; "
-                "use torch.no_grad(), or detach it"
-            )
 
 
 def _operator(name: str, parameters: str) -> Callable[[_Operator], _Operator]:
@@ -108,7 +96,7 @@ def _operator(name: str, parameters: str) -> Callable[[_Operator], _Operator]:
     def register(function: _Operator) -> _Operator:
         def kernel(is_fake: bool, *positional: Any, **keywords: Any) -> Tensors:
             arguments = defaults | dict(zip(defaults, positional, strict=False)) | keywords
-            refuse_gradients(op, arguments)
+            refuse_gradients(op, "the operator", **arguments)
             common = map(arguments.pop, (first, "cluster_axis", "mesh_shape"))
             call = _Call(op, is_fake, *common)
             return function(call, **arguments)

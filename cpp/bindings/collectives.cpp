@@ -8,43 +8,39 @@ namespace ttnn_ccl::bindings {
 namespace {
 
 /// Binds a collective. All take the same leading arguments, then their `Own`, and return the
-/// output's shards with the axes along which those are replicated.
+/// output's shards.
 template <class... Own, class Op>
 void bind(py::module_& module, const char* name, Op op) {
-  module.def(name,
-             [name, op](const std::shared_ptr<MeshDevice>& mesh, py::handle shards,
-                        AxisSet replicated, int results, py::handle output, py::handle cluster_axis,
-                        int topology, py::handle num_links, Own... own) {
-               const OpScope scope(name);
-               TorchHost host(name, mesh, static_cast<TorchHost::Results>(results));
-               const Tensor input = host.input(shards, replicated);
-               CallOptions options;
-               options.host = &host;
-               options.topology = static_cast<Topology>(topology);
-               options.cluster_axis = to_optional_integer(name, "cluster_axis", cluster_axis);
-               options.num_links = to_optional_integer(name, "num_links", num_links).value_or(1);
-               if (!output.is_none()) options.output = host.output(output);
-               const Tensor result = op(input, options, own...);
-               return py::make_tuple(host.finish(result), result.replicated());
-             });
+  module.def(name, [name, op](const std::shared_ptr<MeshDevice>& mesh, py::handle shards,
+                              int results, py::handle output, py::handle cluster_axis, int topology,
+                              py::handle num_links, Own... own) {
+    const OpScope scope(name);
+    TorchHost host(name, mesh, static_cast<TorchHost::Results>(results));
+    const Tensor input = host.input(shards);
+    CallOptions options;
+    options.host = &host;
+    options.topology = static_cast<Topology>(topology);
+    options.cluster_axis = to_optional_integer(name, "cluster_axis", cluster_axis);
+    options.num_links = to_optional_integer(name, "num_links", num_links).value_or(1);
+    if (!output.is_none()) options.output = host.output(output);
+    return host.finish(op(input, options, own...));
+  });
 }
 
-/// `residual`, `norm_weight` and `bias` are None or pairs of shards and replicated axes, and
-/// `scale` may be a float too. Returns the shards of each output, and their replicated axes.
+/// `residual`, `norm_weight` and `bias` are None or shards, and `scale` may be a float too.
+/// Returns the shards of each output.
 template <auto kFuse>
-py::tuple fused(const std::shared_ptr<MeshDevice>& mesh, py::handle shards, AxisSet replicated,
-                int results, int fusion_op, py::handle residual, py::handle norm_weight,
-                py::handle bias, py::handle scale, double eps, bool swizzled, int strategy,
-                py::handle cluster_axis) {
+py::list fused(const std::shared_ptr<MeshDevice>& mesh, py::handle shards, int results,
+               int fusion_op, py::handle residual, py::handle norm_weight, py::handle bias,
+               py::handle scale, double eps, bool swizzled, int strategy, py::handle cluster_axis) {
   constexpr const char* kOp = "all_reduce_fused";
   const OpScope scope(kOp);
   TorchHost host(kOp, mesh, static_cast<TorchHost::Results>(results));
   const auto operand = [&](py::handle given, const char* name) -> std::optional<Tensor> {
     if (given.is_none()) return std::nullopt;
-    const auto [data, axes] = given.cast<std::pair<py::handle, AxisSet>>();
-    return host.input(data, axes, name);
+    return host.input(given, name);
   };
-  const Tensor input = host.input(shards, replicated);
+  const Tensor input = host.input(shards);
   FusedOptions options;
   options.residual = operand(residual, "residual");
   options.norm_weight = operand(norm_weight, "norm_weight");
@@ -64,7 +60,7 @@ py::tuple fused(const std::shared_ptr<MeshDevice>& mesh, py::handle shards, Axis
       kFuse(input, static_cast<AllReduceFusionOp>(fusion_op), options);
   py::list data;
   for (const Tensor& output : outputs) data.append(host.finish(output));
-  return py::make_tuple(data, outputs.front().replicated());
+  return data;
 }
 
 }  // namespace

@@ -186,6 +186,34 @@ void barrier(FlatCollectives& group) {
   group.barrier();
 }
 
+/// Every rank's `message`, of any length, once all have come with the same `op`.
+py::list exchange(FlatCollectives& group, const std::string& op, const std::string& message) {
+  constexpr std::size_t kWord = sizeof(std::int64_t);
+  constexpr std::size_t kRoundBytes = (shm::Group::kMaxWords - 1) * kWord;
+  const Counted counted(op);
+  std::vector<std::string> all(group.communicator()->size());
+  {
+    const WithoutGil released;
+    // A round's words are the bytes that were left before it, and then as many of them as fit.
+    std::string_view rest = message;
+    for (bool has_more = true; std::exchange(has_more, false);) {
+      const std::size_t bytes = std::min(rest.size(), kRoundBytes);
+      std::vector<std::int64_t> words(1 + (bytes + kWord - 1) / kWord, std::ssize(rest));
+      rest.remove_prefix(rest.copy(reinterpret_cast<char*>(words.data() + 1), bytes));
+      const auto round = group.communicator()->exchange(shm::Signature(op), words);
+      for (std::size_t rank = 0; rank < all.size(); ++rank) {
+        const auto left = static_cast<std::size_t>(round[rank].front());
+        all[rank].append(reinterpret_cast<const char*>(round[rank].data() + 1),
+                         std::min(left, kRoundBytes));
+        has_more = has_more || left > kRoundBytes;
+      }
+    }
+  }
+  py::list messages;
+  for (const std::string& each : all) messages.append(py::bytes(each));
+  return messages;
+}
+
 std::shared_ptr<FlatCollectives> join(int descriptor, int rank, int size, std::int64_t timeout_ms,
                                       int cores, bool spins_on_one_gpu) {
   const auto check_signals = [] {
@@ -213,6 +241,7 @@ void bind_distributed(py::module_& module) {
       .def("reduce_scatter", &reduce_scatter_tensors)
       .def("all_to_all", &all_to_all_tensors)
       .def("barrier", &barrier)
+      .def("exchange", &exchange)
       .def(
           "synchronize", [](FlatCollectives& group) { group.communicator()->synchronize(); },
           without_gil)

@@ -46,9 +46,7 @@ py::object try_product(py::handle x, py::handle weight) {
     cpu::run(products);
   }
   shape.back() = outputs;
-  Shape strides = dense_strides(shape);
-  return torch::wrap(memory.get(), memory, torch::element_type(DType::Float32), std::move(shape),
-                     std::move(strides));
+  return torch::wrap(memory.get(), memory, torch::element_type(DType::Float32), {shape});
 }
 
 }  // namespace

@@ -10,9 +10,6 @@ namespace {
 
 constexpr auto kStack = TorchHost::Results::Stack;
 
-/// Shards, and the mesh axes along which they are replicated.
-using Operand = std::pair<py::handle, AxisSet>;
-
 class TorchAccumulator {
  public:
   /// `mesh` holds the shards of this process, the first of which is `first_device` of `dims`.
@@ -32,23 +29,26 @@ class TorchAccumulator {
     return {mesh, std::move(accumulator), host.only_result()};
   }
 
-  void start_with(const Operand& init) {
+  void start_with(py::handle init, AxisSet replicated) {
     const Counted counted("alloc_reducer");
     TorchHost host("alloc_reducer", mesh_, kStack);
-    const Tensor values = host.input(init.first, init.second, "init");
+    const Tensor values = host.input(init, "init");
+    values.set_replicated(replicated);
     accumulator_.check_init(values);
     accumulator_.add(values, nullptr, host);
   }
 
   /// Returns the cluster_axis, in a tuple, of a collective that must come first. The update is then
   /// given again, with `is_collected`.
-  py::object update(const Operand& x, const std::optional<Operand>& rows, bool is_collected) {
+  py::object update(AxisSet replicated, bool is_collected, py::handle x, py::handle rows) {
     const OpScope scope("update_reducer");
     TorchHost host("update", mesh_, kStack);
-    const Tensor values = host.input(x.first, x.second, "x");
+    const Tensor values = host.input(x, "x");
+    values.set_replicated(replicated);
     std::optional<Tensor> borrowed;
     const Tensor* const index =
-        rows ? &borrowed.emplace(host.input(rows->first, rows->second, "index")) : nullptr;
+        rows.is_none() ? nullptr : &borrowed.emplace(host.input(rows, "index"));
+    if (index != nullptr) index->set_replicated(replicated);
     if (!is_collected) accumulator_.check_update(values, index);
     if (const AxisSet far = accumulator_.out_of_reach(values, index)) {
       return py::make_tuple(accumulator_.layout().axis_of(far));
@@ -87,7 +87,8 @@ void bind_reducer(py::module_& module) {
   py::class_<TorchAccumulator>(module, "Accumulator")
       .def(py::init(&TorchAccumulator::make))
       .def("start_with", &TorchAccumulator::start_with)
-      .def("update", &TorchAccumulator::update)
+      .def("update", &TorchAccumulator::update, py::arg(), py::arg(), py::arg(),
+           py::arg() = py::none())
       .def("route", &TorchAccumulator::route)
       .def("totals", &TorchAccumulator::totals)
       .def("describe", &TorchAccumulator::describe);

@@ -63,6 +63,9 @@ struct Library {
   // The flag that torch's own compiled graphs look at before they name a call.
   py::dict profiler = py::module_::import("torch.autograd.profiler").attr("__dict__");
   py::object is_profiling = checked(PyUnicode_InternFromString("_is_profiler_enabled"));
+  py::object requires_grad = checked(PyUnicode_InternFromString("requires_grad"));
+  py::dict forward_ad = py::module_::import("torch.autograd.forward_ad").attr("__dict__");
+  py::object dual_level = checked(PyUnicode_InternFromString("_current_level"));
   std::vector<py::object> known_dtypes{};  // As in kKnownTypes.
   const dlpack::Exchange* exchange =
       py::capsule(tensor_type.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack::Exchange>();
@@ -85,10 +88,27 @@ const Library& library() {
       .get_stored();
 }
 
-py::tuple to_tuple(const Shape& values) {
+py::tuple to_tuple(std::span<const std::int64_t> values) {
   py::tuple tuple(values.size());
   for (std::size_t i = 0; i < values.size(); ++i) tuple[i] = values[i];
   return tuple;
+}
+
+/// A layout's sizes, and then its strides in elements.
+Shape sizes_and_strides(const Layout& layout, DType dtype) {
+  const std::size_t first = layout.count ? 1 : 0;
+  const std::size_t rank = first + layout.shape.size();
+  Shape both(2 * rank);
+  std::int64_t stride = 1;
+  for (std::size_t dim = rank; dim-- > first;) {
+    both[dim] = layout.shape[dim - first];
+    both[rank + dim] = std::exchange(stride, stride * std::max<std::int64_t>(both[dim], 1));
+  }
+  if (layout.count) {
+    both[0] = *layout.count;
+    both[rank] = std::max<std::int64_t>(layout.pitch / element_size(dtype), 1);
+  }
+  return both;
 }
 
 std::string first_line(const py::error_already_set& error) {
@@ -139,6 +159,13 @@ bool is_tensor(py::handle object) {
                             reinterpret_cast<PyTypeObject*>(library().tensor_type.ptr())) != 0;
 }
 
+bool is_plain_without_gradient(py::handle object) {
+  const Library& torch = library();
+  return py::type::handle_of(object).is(torch.tensor_type) &&
+         object.attr(torch.requires_grad).ptr() == Py_False &&
+         PyLong_AsLong(PyDict_GetItem(torch.forward_ad.ptr(), torch.dual_level.ptr())) < 0;
+}
+
 dlpack::View view_of(std::string_view op, py::handle tensor) {
   if (!is_tensor(tensor)) {
     fail<ArgumentTypeError>(op, ": a list mixes torch tensors with ",
@@ -176,30 +203,31 @@ py::object dense_copy(py::handle tensor) {
       [&] { return tensor.attr("detach")().attr("clone")(py::arg("memory_format") = row_major); });
 }
 
-py::object wrap(std::byte* data, std::shared_ptr<void> owner, const ElementType& type, Shape shape,
-                Shape strides) {
+py::object wrap(std::byte* data, std::shared_ptr<void> owner, const ElementType& type,
+                const Layout& layout) {
   struct Export {
     std::shared_ptr<void> owner;
-    Shape shape;
-    Shape strides;
+    Shape dims;
     dlpack::Managed managed{};
   };
-  auto* exported = new Export{std::move(owner), std::move(shape), std::move(strides)};
+  auto* exported = new Export{std::move(owner), sizes_and_strides(layout, type.core)};
+  const auto rank = static_cast<std::int32_t>(exported->dims.size() / 2);
   exported->managed = {
       .version = {dlpack::kMajorVersion, 0},
       .context = exported,
       .release = [](dlpack::Managed* managed) { delete static_cast<Export*>(managed->context); },
       .flags = 0,
-      .view = {data, dlpack::DeviceType::Cpu, 0, static_cast<std::int32_t>(exported->shape.size()),
-               type.dlpack, exported->shape.data(), exported->strides.data(), 0}};
+      .view = {data, dlpack::DeviceType::Cpu, 0, rank, type.dlpack, exported->dims.data(),
+               exported->dims.data() + rank, 0}};
   void* object = nullptr;
   library().exchange->object_from(&exported->managed, &object);
   return checked(static_cast<PyObject*>(object));
 }
 
-py::object allocate_on(int gpu, const ElementType& type, const Shape& shape, const Shape& strides) {
-  const py::tuple sizes = to_tuple(shape);
-  const py::tuple steps = to_tuple(strides);
+py::object allocate_on(int gpu, const ElementType& type, const Layout& layout) {
+  const Shape dims = sizes_and_strides(layout, type.core);
+  const py::tuple sizes = to_tuple(std::span(dims).first(dims.size() / 2));
+  const py::tuple steps = to_tuple(std::span(dims).last(dims.size() / 2));
   const py::int_ device(gpu);
   const std::array arguments{sizes.ptr(), steps.ptr(), type.object.ptr(), device.ptr()};
   const Library& torch = library();

@@ -37,6 +37,9 @@ ElementType element_type(DType dtype);
 
 bool is_tensor(py::handle object);
 
+/// Whether it is of no subclass, and neither mode of autograd may be following it.
+bool is_plain_without_gradient(py::handle object);
+
 /// Valid until the tensor is changed or freed.
 dlpack::View view_of(std::string_view op, py::handle tensor);
 
@@ -47,12 +50,19 @@ bool is_negated(py::handle tensor);
 bool is_dense(py::handle tensor, const dlpack::View& view, int first_dim);
 py::object dense_copy(py::handle tensor);
 
+/// A dense tensor, or `count` of them that lie `pitch` bytes apart along a new leading dim.
+struct Layout {
+  const Shape& shape;
+  std::optional<int> count{};
+  std::int64_t pitch = 0;
+};
+
 /// A CPU tensor over memory that `owner` keeps alive.
-py::object wrap(std::byte* data, std::shared_ptr<void> owner, const ElementType& type, Shape shape,
-                Shape strides);
+py::object wrap(std::byte* data, std::shared_ptr<void> owner, const ElementType& type,
+                const Layout& layout);
 
 /// A new tensor from torch's CUDA allocator, which knows of streams and of graph capture.
-py::object allocate_on(int gpu, const ElementType& type, const Shape& shape, const Shape& strides);
+py::object allocate_on(int gpu, const ElementType& type, const Layout& layout);
 
 Stream current_stream(int gpu);
 

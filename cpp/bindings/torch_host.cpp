@@ -1,5 +1,7 @@
 #include "bindings/torch_host.hpp"
 
+#include <pybind11/stl.h>
+
 #include <algorithm>
 
 #include "runtime/cpu/memory.hpp"
@@ -7,12 +9,6 @@
 
 namespace ttnn_ccl::bindings {
 namespace {
-
-Shape prepend(std::int64_t first, const Shape& rest) {
-  Shape all(rest.size() + 1, first);
-  std::ranges::copy(rest, all.begin() + 1);
-  return all;
-}
 
 std::string text_of(py::handle object) { return py::str(object); }
 
@@ -34,27 +30,17 @@ dlpack::View TorchHost::dense_view(py::handle tensor, int device, int first_dim,
     fail(shard(), " has dtype ", text_of(tensor.attr("dtype")), "; it must have ",
          text_of(type_->object));
   }
-  if (is_output) {
-    // A dense copy would hide these from the op's own check.
-    if (overlaps_itself(view))
-      fail(shard(), " overlaps itself; give each element memory of its own");
-    if (view.data != nullptr && std::ranges::count(strided_outputs_, data_of(view)) > 0) {
-      fail(shard(), " overlaps another of its shards; give each device memory of its own");
-    }
+  // A dense copy would hide this from the op's own check.
+  if (is_output && overlaps_itself(view)) {
+    fail(shard(), " overlaps itself; give each element memory of its own");
   }
   // Only the package makes stacks, and it holds no negation back.
   if (torch::is_dense(tensor, view, first_dim) && (first_dim > 0 || !torch::is_negated(tensor))) {
     return view;
   }
-  if (is_output) strided_outputs_.push_back(data_of(view));
-
   const py::handle copy = copies_.emplace_back(torch::dense_copy(tensor));
   if (is_output) write_backs_.emplace_back(tensor, copy);
   return torch::view_of(op_, copy);
-}
-
-TorchHost::~TorchHost() {
-  if (mesh_->processes() && std::uncaught_exceptions() > 0) mesh_->processes()->skip_call();
 }
 
 Tensor TorchHost::borrow_own(py::handle shards, int own, bool is_output) {
@@ -117,11 +103,10 @@ Tensor TorchHost::borrow(py::handle shards, bool is_output) {
   return borrowed(ShardShapes(std::move(shapes)));
 }
 
-Tensor TorchHost::input(py::handle shards, AxisSet replicated, const char* name) {
+Tensor TorchHost::input(py::handle shards, const char* name) {
   type_.reset();
   argument_ = name;
   Tensor tensor = borrow(shards, false);
-  tensor.set_replicated(replicated);
   if (!std::exchange(has_input_, true)) has_equal_shards_ = tensor.shapes().is_uniform();
   return tensor;
 }
@@ -147,15 +132,21 @@ Tensor TorchHost::allocate(std::shared_ptr<MeshDevice> /*mesh*/, DType dtype, Sh
 }
 
 Tensor TorchHost::allocate_own(const torch::ElementType& type, ShardShapes shapes, int own) {
-  const bool stacked = form_ == Results::Stack;
-  const Shape shape = stacked ? prepend(1, shapes[own]) : shapes[own];
+  const bool stacked = form_ == Results::Stack && shapes.is_uniform();
+  const std::int64_t bytes = byte_size(shapes[own], type.core);
+  const torch::Layout layout{shapes[own], stacked ? std::optional(1) : std::nullopt, bytes};
   const auto gpu = mesh_->gpu_of(own);
-  const auto memory = gpu ? nullptr : cpu::allocate(byte_size(shape, type.core));
-  py::object shard = gpu ? torch::allocate_on(*gpu, type, shape, dense_strides(shape))
-                         : torch::wrap(memory.get(), memory, type, shape, dense_strides(shape));
+  const auto memory = gpu ? nullptr : cpu::allocate(bytes);
+  py::object shard = gpu ? torch::allocate_on(*gpu, type, layout)
+                         : torch::wrap(memory.get(), memory, type, layout);
   std::vector<std::byte*> addresses(mesh_->size());
   addresses[own] = data_of(torch::view_of(op_, shard));
-  if (!stacked) shard = py::make_tuple(shard);
+  if (!stacked && form_ == Results::Stack) {
+    const std::vector<Shape> all(shapes.distinct().begin(), shapes.distinct().end());
+    shard = py::module_::import("ttnn_ccl._shards").attr("OwnShard")(shard, all);
+  } else if (!stacked) {
+    shard = py::make_tuple(shard);
+  }
   return results_
       .emplace_back(Tensor::borrow(mesh_, type.core, std::move(shapes), std::move(addresses)),
                     std::move(shard))
@@ -169,15 +160,12 @@ Tensor TorchHost::allocate_on_cpu(const torch::ElementType& type, ShardShapes sh
   if (form_ == Results::Stack && tensor.shapes().is_uniform()) {
     const std::int64_t pitch = devices > 1 ? tensor.data(1) - tensor.data(0) : tensor.bytes(0);
     results_.emplace_back(
-        tensor, torch::wrap(tensor.data(0), owner, type, prepend(devices, tensor.shape()),
-                            prepend(std::max<std::int64_t>(pitch / element_size(type.core), 1),
-                                    dense_strides(tensor.shape()))));
+        tensor, torch::wrap(tensor.data(0), owner, type, {tensor.shape(), devices, pitch}));
     return tensor;
   }
   py::tuple shards(devices);
   for (int device = 0; device < devices; ++device) {
-    const Shape& shape = tensor.shape(device);
-    shards[device] = torch::wrap(tensor.data(device), owner, type, shape, dense_strides(shape));
+    shards[device] = torch::wrap(tensor.data(device), owner, type, {tensor.shape(device)});
   }
   results_.emplace_back(tensor, std::move(shards));
   return tensor;
@@ -190,18 +178,15 @@ Tensor TorchHost::allocate_on_gpu(const torch::ElementType& type, ShardShapes sh
   if (form_ != Results::Separate && shapes.is_uniform() && mesh_->gpus().size() == 1) {
     constexpr std::int64_t kAlignment = 16;  // What the kernels' widest accesses need.
     const std::int64_t pitch = round_up(byte_size(shapes[0], type.core), kAlignment);
-    shards = torch::allocate_on(mesh_->gpus().front(), type, prepend(devices, shapes[0]),
-                                prepend(std::max<std::int64_t>(pitch / element_size(type.core), 1),
-                                        dense_strides(shapes[0])));
+    shards = torch::allocate_on(mesh_->gpus().front(), type, {shapes[0], devices, pitch});
     std::byte* first = data_of(torch::view_of(op_, shards));
     for (int device = 0; device < devices; ++device) addresses[device] = first + device * pitch;
     if (form_ == Results::Views) shards = shards.attr("unbind")();
   } else {
     py::tuple separate(devices);
     for (int device = 0; device < devices; ++device) {
-      const Shape& shape = shapes[device];
       const py::object shard =
-          torch::allocate_on(mesh_->gpu_of(device).value(), type, shape, dense_strides(shape));
+          torch::allocate_on(mesh_->gpu_of(device).value(), type, {shapes[device]});
       addresses[device] = data_of(torch::view_of(op_, shard));
       separate[device] = shard;
     }

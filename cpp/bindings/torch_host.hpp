@@ -27,15 +27,12 @@ class TorchHost final : public Host {
 
   TorchHost(std::string_view op, std::shared_ptr<MeshDevice> mesh, Results results)
       : op_(op), mesh_(std::move(mesh)), form_(results) {}
-  ~TorchHost() override;
-  TorchHost(const TorchHost&) = delete;
-  TorchHost& operator=(const TorchHost&) = delete;
 
   /// A shard that is not dense is read through a copy. `name` is the argument's, for errors.
-  Tensor input(py::handle shards, AxisSet replicated, const char* name = "the input");
+  Tensor input(py::handle shards, const char* name = "the input");
 
   /// Must follow input(), whose dtype it must have. A shard that is not dense is written by
-  /// finish().
+  /// finish(), and the caller must have checked that it overlaps no other.
   Tensor output(py::handle shards);
 
   /// The shards of `result`, which the call has allocated or was given through output().
@@ -67,7 +64,6 @@ class TorchHost final : public Host {
   bool has_equal_shards_ = false;  // The first input.
   std::optional<torch::ElementType> type_;
   std::vector<py::object> copies_;
-  std::vector<const std::byte*> strided_outputs_;
   std::vector<std::pair<py::handle, py::handle>> write_backs_;  // The target, and its dense copy.
   std::vector<std::pair<Tensor, py::object>> results_;
 };

@@ -28,16 +28,6 @@ std::int64_t byte_size(std::span<const std::int64_t> dims, DType dtype) {
   return bytes;
 }
 
-Shape dense_strides(const Shape& shape) {
-  Shape strides(shape.size());
-  std::int64_t stride = 1;
-  for (auto dim = std::ssize(shape) - 1; dim >= 0; --dim) {
-    strides[dim] = stride;
-    stride *= std::max<std::int64_t>(shape[dim], 1);
-  }
-  return strides;
-}
-
 std::string to_string(std::span<const std::int64_t> dims) {
   std::string text = "[";
   for (const std::int64_t dim : dims) {

@@ -18,9 +18,6 @@ std::int64_t volume(std::span<const std::int64_t> dims);
 /// The bytes of a dense tensor. Throws OutOfMemoryError beyond any address space.
 std::int64_t byte_size(std::span<const std::int64_t> dims, DType dtype);
 
-/// Row-major, in elements.
-Shape dense_strides(const Shape& shape);
-
 std::string to_string(std::span<const std::int64_t> dims);
 
 constexpr std::int64_t ceil_div(std::int64_t value, std::int64_t divisor) {

@@ -27,12 +27,17 @@ Tensor send(const Call& call, const CallOptions& options, int sender, std::optio
     return receives(device) ? input.shape(sender) : kept.shape(device);
   };
 
+  // A shard that replaces its own replica changes nothing.
+  const AxisSet all_axes = input.mesh()->shape().all_axes();
+  const bool changes_nothing = &kept == &input && (groups.axes & ~input.replicated()) == 0;
+  const AxisSet replicated = changes_nothing ? input.replicated() : 0;
+
   Call::Plan plan{.collective = receiver ? Collective::PointToPoint : Collective::Broadcast,
                   .algorithm = algorithm_for(options.topology),
                   .op = ReduceType::Sum,
                   .output_shapes = call.shapes(/*same_for_all=*/false, shape_of),
                   .chunks = std::vector<Chunk>(groups.count),
-                  .replicated = receiver || groups.count > 1 ? 0 : input.mesh()->shape().all_axes(),
+                  .replicated = receiver || groups.count > 1 ? replicated : all_axes,
                   .sender = groups.rank_of(sender),
                   .receiver = groups.rank_of(receiver.value_or(0))};
   plan.chunks[active] = whole_shard(input.shape(sender));

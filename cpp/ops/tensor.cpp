@@ -74,18 +74,21 @@ Tensor Tensor::empty(std::shared_ptr<MeshDevice> mesh, DType dtype, ShardShapes 
   };
 
   std::vector<std::byte*> shards(mesh->size());
-  auto owners = std::make_shared<std::vector<std::shared_ptr<std::byte>>>();
+  std::shared_ptr<void> owner;
   for (int first = 0; first < mesh->size(); first += sharers) {
     std::int64_t total = 0;
     for (int device = first; device < first + sharers; ++device) total += pitch(device);
     const auto gpu = mesh->gpu_of(first);
-    std::byte* next =
-        owners->emplace_back(gpu ? cuda::allocate(*gpu, total) : cpu::allocate(total)).get();
+    std::shared_ptr<void> memory = gpu ? cuda::allocate(*gpu, total) : cpu::allocate(total);
+    auto* next = static_cast<std::byte*>(memory.get());
+    using Chain = std::pair<std::shared_ptr<void>, std::shared_ptr<void>>;
+    owner =
+        owner ? std::make_shared<Chain>(std::move(owner), std::move(memory)) : std::move(memory);
     for (int device = first; device < first + sharers; next += pitch(device++)) {
       shards[device] = next;
     }
   }
-  return borrow(std::move(mesh), dtype, std::move(shapes), std::move(shards), std::move(owners));
+  return borrow(std::move(mesh), dtype, std::move(shapes), std::move(shards), std::move(owner));
 }
 
 Tensor Tensor::borrow(std::shared_ptr<MeshDevice> mesh, DType dtype, ShardShapes shapes,

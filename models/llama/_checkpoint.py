@@ -11,6 +11,8 @@ from ._files import ModelFiles, summary
 _SINGLE_FILE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
 _FLOAT_TYPES = ("BF16", "F16", "F32", "F64")
+# Older checkpoints store these, which follow from the config.
+_ROTARY_BUFFERS = tuple(f"rotary_emb.{name}" for name in ("inv_freq", "cos_cached", "sin_cached"))
 
 
 class Checkpoint:
@@ -27,6 +29,7 @@ class Checkpoint:
             except (SafetensorError, OSError) as error:
                 raise files.error(f"{name} is damaged or cut off: {summary(error)}") from error
             self._file_of.update(dict.fromkeys(file.keys(), file))
+        self._unread = set(self._file_of)
 
     def _file_names(self) -> list[str]:
         if self._files.find(_SINGLE_FILE) is not None:
@@ -48,7 +51,17 @@ class Checkpoint:
             *(self._whole(f"{name}.weight") for name in stored)
         ):
             return table, head
+        self._unread -= {f"{name}.weight" for name in stored}
         return stored[0], stored[0]
+
+    def check_all_read(self) -> None:
+        """A tensor that the model has no place for would have changed its results."""
+        if unread := [name for name in self._unread if not name.endswith(_ROTARY_BUFFERS)]:
+            raise self._files.error(
+                f"config.json has no use for tensor {min(unread)}"
+                + f", nor for {len(unread) - 1} more" * (len(unread) > 1)
+                + "; correct the config, or remove them from the checkpoint"
+            )
 
     def _whole(self, name: str) -> torch.Tensor:
         values: torch.Tensor = self._file_of[name].get_tensor(name)
@@ -58,6 +71,7 @@ class Checkpoint:
         """The entries `part` of `dim` of the tensor `name`, which must have `shape`."""
         if name not in self._file_of:
             raise self._files.error(f"tensor {name} is missing")
+        self._unread.discard(name)
         stored = self._file_of[name].get_slice(name)
         if stored.get_shape() != list(shape):
             raise self._files.error(

@@ -76,7 +76,7 @@ class Llama:
         self._is_traced = (
             mesh.backend == "cuda" and not mesh.is_distributed if trace is None else trace
         )
-        self._rope_frequencies = self._send(self._config.rope_frequencies.view(1, 1, 1, -1))
+        self._rope_frequencies = self._own_copies(self._config.rope_frequencies.view(1, 1, 1, -1))
 
     @property
     def vocab_size(self) -> int:
@@ -97,7 +97,9 @@ class Llama:
         padding = [longest - len(prompt) for prompt in prompts]
         shape = (len(prompts), self._weights.kv_heads.size, 0, self._config.head_dim)
         empty = self._send(torch.empty(shape), self._dtype)
-        cache = KVCache(self._config.layers, empty, self._send(torch.tensor(padding)[:, None]))
+        cache = KVCache(
+            self._config.layers, empty, self._own_copies(torch.tensor(padding)[:, None])
+        )
         tokens = torch.tensor(
             [[0] * pad + [*ids] for pad, ids in zip(padding, prompts, strict=True)]
         )
@@ -142,6 +144,10 @@ class Llama:
 
     def _send(self, tensor: torch.Tensor, dtype: ttnn.DataType | None = None) -> ttnn.Tensor:
         return ttnn.from_torch(tensor, dtype, device=self._mesh)
+
+    def _own_copies(self, tensor: torch.Tensor) -> ttnn.Tensor:
+        """Not known as replicas, whose bytes map_shards would compare at every step."""
+        return ttnn.from_callback(lambda _: tensor, device=self._mesh)
 
     @torch.inference_mode()  # Views are cheaper there, and a step is mostly small ops.
     def _run(self, step: _Step, cache: KVCache) -> ttnn.Tensor:

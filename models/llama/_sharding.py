@@ -109,6 +109,7 @@ class Weights:
             self.embedding = load_table.by_outputs({table: self._tokens}, bias=False).weight
         self.norm = load.norm("model.norm")
         self.layers = [self._layer(load, config, f"model.layers.{n}") for n in range(config.layers)]
+        checkpoint.check_all_read()
 
     def _layer(self, load: "_Loader", config: Config, name: str) -> Layer:
         q, kv = self.heads.times(config.head_dim), self.kv_heads.times(config.head_dim)

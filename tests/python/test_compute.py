@@ -186,7 +186,7 @@ def test_unsigned_arithmetic_wraps_around(mesh, dtype):
         (x * x, [1, 1]),
         (x + ones(mesh, 2, dtype=torch.uint8), [2, 0]),
         (ttnn.relu(x), [1, top]),
-        (ttnn.sum(x), 0),
+        (ttnn.sum(x, dtype=dtype), 0),
         (ttnn.max(x), top),
         (ttnn.min(x), 1),
         (ttnn.pad(x, [(1, 0)], 7), [7, 1, top]),

@@ -130,7 +130,7 @@ BAD_LISTS = {
     "shard 0 overlaps itself": lambda x: ttnn.all_reduce(
         [x.view(2, 2) + 1], output_tensor=[x.as_strided((2, 2), (1, 1))]
     ),
-    "overlaps another of its shards": lambda x: ttnn.all_reduce(
+    "output_tensor's shard 0 overlaps its shard 1": lambda x: ttnn.all_reduce(
         [x.view(2, 2) + 1] * 2, output_tensor=[x.view(2, 2).T] * 2
     ),
     "65 is too large for a ring": lambda x: ttnn.all_to_all(

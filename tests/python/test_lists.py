@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import reference
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 from reference import assert_same_bits
 from targets import distribute, shards_of
 
@@ -71,6 +73,39 @@ def test_outputs_of_any_strides_are_written(backend):
     columns = [base[:, 0] for base in bases]
     assert ttnn.all_reduce(columns, output_tensor=columns) is columns
     assert bases[0].flatten().tolist() == [100, 1, 104, 3, 108, 5, 112, 7]
+
+
+SLICES = st.builds(slice, st.integers(0, 5), st.integers(0, 6), st.integers(1, 3))
+
+
+@given(st.tuples(SLICES, SLICES), st.integers(0, 9), st.booleans(), st.booleans())
+def test_outputs_may_interleave_but_not_share_an_element(backend, key, shift, transposes, as_numpy):
+    def views(base):
+        first, second = base[:36].reshape(6, 6)[key], base[shift : shift + 36].reshape(6, 6)
+        return [first, second.T[key] if transposes else second[key]]
+
+    places = [set(view.flatten().tolist()) for view in views(torch.arange(45))]
+    as_numpy = as_numpy and backend == "cpu"
+    base = np.zeros(45, np.float32) if as_numpy else torch.zeros(45, device=backend)
+    outputs = views(base)
+    inputs = [outputs[0] + 1, outputs[0] + 2]
+    if places[0] & places[1]:
+        with pytest.raises(ttnn.ArgumentError, match=r"shard \d overlaps its shard \d"):
+            ttnn.all_reduce(inputs, output_tensor=outputs)
+        assert not base.any()
+    else:
+        ttnn.all_reduce(inputs, output_tensor=outputs)
+        assert base.tolist() == [3 * (at in places[0] | places[1]) for at in range(45)]
+
+
+def test_outputs_that_overlap_at_one_element(backend):
+    base, inputs = torch.zeros(6, device=backend), numbered(2, (2,), backend)
+    with pytest.raises(ttnn.ArgumentError, match="shard 0 overlaps its shard 1"):
+        ttnn.reduce_scatter(
+            [x.repeat(2) for x in inputs], 0, output_tensor=[base[0:4:2], base[2:6:2]]
+        )
+    ttnn.reduce_scatter([x.repeat(2) for x in inputs], 0, output_tensor=[base[0:4:2], base[1:5:2]])
+    assert base.tolist() == [100, 100, 102, 102, 0, 0]
 
 
 def test_autograd_notices_an_output_that_was_overwritten():

@@ -107,7 +107,8 @@ def test_replication_is_recorded_for_each_axis(mesh):
     ]
     assert [tensor._replicated_axes() for tensor in tensors] == [3, 0, 1, 2, 3, 2]
     mesh.reshape((4, 2))
-    assert [tensor._replicated_axes() for tensor in tensors] == [3, 0, 0, 0, 3, 0]
+    # Each new row is half of an old one.
+    assert [tensor._replicated_axes() for tensor in tensors] == [3, 0, 0, 2, 3, 2]
 
 
 def test_conversion_copies_and_keeps_the_dtype(mesh):
@@ -157,13 +158,27 @@ def test_tile_layout_pads_only_the_reported_shape(mesh):
 
 @pytest.mark.parametrize(
     ("op", "arguments"),
-    [(ttnn.all_gather, (1,)), (ttnn.reduce_scatter, (1,)), (ttnn.all_reduce, ())],
+    [
+        (ttnn.all_gather, (1,)),
+        (ttnn.line_all_gather, (0,)),
+        (ttnn.reduce_scatter, (1,)),
+        (ttnn.all_reduce, ()),
+        (ttnn.all_to_all, (1, 0)),
+    ],
 )
 def test_the_shortcut_makes_the_same_tensor_as_the_long_way(mesh, op, arguments):
     options = {"layout": ttnn.TILE_LAYOUT, "memory_config": ttnn.L1_MEMORY_CONFIG}
     tensor = ttnn.from_torch(torch.randn(3, 8), device=mesh, **options)
     short = op(tensor, *arguments, cluster_axis=1)
-    long = op(tensor, *arguments, cluster_axis=1, mesh_device=mesh)
+    long = op(tensor, *arguments, cluster_axis=1, num_workers=1)
     assert torch.equal(short._data, long._data)
-    for slot in set(ttnn.Tensor.__slots__) - {"__weakref__", "_data"}:
+    listed = op(list(tensor._data), *arguments, cluster_axis=1, mesh_device=mesh)
+    assert torch.equal(torch.stack(listed), long._data)
+    for slot in set(ttnn.Tensor.__slots__) - {"__weakref__", "_data", "_origin"}:
         assert getattr(short, slot) == getattr(long, slot), slot
+    for _ in range(2):
+        for slot in short._origin.__slots__:
+            assert getattr(short._origin, slot) == getattr(long._origin, slot), slot
+        parts = ttnn.from_callback(lambda _: torch.randn(3, 8), device=mesh)
+        op(parts, *arguments, cluster_axis=1, mesh_device=mesh, output_tensor=short)
+        op(parts, *arguments, cluster_axis=1, num_workers=1, output_tensor=long)

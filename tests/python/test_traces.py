@@ -4,9 +4,11 @@ import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
-from targets import TOPOLOGIES
+from reference import assert_same_bits
+from targets import TOPOLOGIES, shards_of
 from tracing import assert_replays, capture, filled, on_host, value_of
 
 import ttnn_ccl as ttnn
@@ -121,7 +123,7 @@ def test_submeshes_are_captured_side_by_side(mesh):
     assert [value_of(total) for total in totals] == [4, 8]
 
 
-def test_results_count_as_replicated_only_where_every_replay_makes_them_so(mesh):
+def test_results_count_as_replicated_where_the_latest_replay_made_them_so(mesh):
     def replicated(tensor):
         return [each == ttnn.PlacementReplicate() for each in tensor.tensor_topology().placements()]
 
@@ -139,7 +141,7 @@ def test_results_count_as_replicated_only_where_every_replay_makes_them_so(mesh)
 
     mesh.reshape((4, 2))
     ttnn.execute_trace(mesh, trace)
-    assert replicated(total) == [False, False]
+    assert replicated(total) == [False, True]  # Each of the old rows is two of the new.
     assert views[0].is_allocated()
 
     with capture(mesh) as trace:
@@ -149,14 +151,75 @@ def test_results_count_as_replicated_only_where_every_replay_makes_them_so(mesh)
     assert replicated(x) == [False, False]
 
 
+def test_a_result_cannot_be_read_before_the_first_replay(mesh):
+    x = filled(mesh, 1)
+    with capture(mesh) as first:
+        y = ttnn.relu(x)
+    with capture(mesh) as second:
+        z = y + y
+    for use in (
+        value_of,
+        ttnn.relu,
+        ttnn.from_device,
+        ttnn.all_reduce,
+        lambda y: ttnn.all_reduce(y, output_tensor=x),
+        lambda y: ttnn.map_shards(torch.Tensor.copy_, x, y),
+        lambda y: ttnn.copy(y, x),
+        lambda y: ttnn.execute_trace(mesh, second),
+    ):
+        with pytest.raises(ttnn.ArgumentError, match="result of a trace that has not run"):
+            use(y)
+    assert value_of(x) == 1
+    ttnn.execute_trace(mesh, first)
+    ttnn.execute_trace(mesh, second)
+    assert value_of(z) == 2
+
+
+# Each op is given `list`s, arrays or scalar tensors that `mutable` makes.
+MUTABLE_ARGUMENTS = {
+    "slice": lambda x, mutable: ttnn.slice(x, mutable([0, 0]), mutable([2, 2]), mutable([1, 1])),
+    "index": lambda x, mutable: x[mutable(0) : mutable(1)],
+    "permute": lambda x, mutable: ttnn.permute(x, mutable([1, 0])),
+    "transpose": lambda x, mutable: ttnn.transpose(x, mutable(0), 1),
+    "pad": lambda x, mutable: ttnn.pad(x, [mutable([1, 0])]),
+    "sum": lambda x, mutable: ttnn.sum(x, [mutable(0)]),
+    "softmax": lambda x, mutable: ttnn.softmax(x, dim=mutable(0)),
+    "concat": lambda x, mutable: ttnn.concat([x, x], mutable(0)),
+    "all_gather": lambda x, mutable: ttnn.all_gather(x, mutable(0), mutable(0)),
+    "all_to_all": lambda x, mutable: ttnn.all_to_all(x, mutable(0), 1, cluster_axis=mutable(0)),
+}
+
+
+@pytest.mark.parametrize("kind", [list, np.array, torch.tensor])
+@pytest.mark.parametrize("name", MUTABLE_ARGUMENTS)
+def test_arguments_are_fixed_at_the_capture(mesh, name, kind):
+    given = []
+
+    def mutable(value):
+        given.append(
+            kind(value) if isinstance(value, list) or kind is not list else np.array(value)
+        )
+        return given[-1]
+
+    x = ttnn.from_callback(lambda device: torch.arange(16.0).view(4, 4) + device, device=mesh)
+    with capture(mesh) as trace:
+        result = MUTABLE_ARGUMENTS[name](x, mutable)
+    for value in given:
+        if isinstance(value, list):
+            value[:] = [each + 1 for each in value]
+        else:
+            value += 1
+    ttnn.execute_trace(mesh, trace)
+    assert_same_bits(shards_of(result), shards_of(MUTABLE_ARGUMENTS[name](x, lambda each: each)))
+
+
 def test_embedding_is_captured_whatever_its_ids_hold(mesh):
     ids = ttnn.full([1], 99, ttnn.uint32, device=mesh)
     table = ttnn.from_torch(torch.arange(5.0).view(5, 1), device=mesh)
     with capture(mesh) as trace:
         rows = ttnn.embedding(ids, table)
-    if mesh.backend == "cpu":
-        with pytest.raises(ttnn.ArgumentError, match="id 99 is out of range"):
-            ttnn.execute_trace(mesh, trace)
+    with pytest.raises(ttnn.ArgumentError, match=r"id 99 is out of range|id was outside the table"):
+        ttnn.execute_trace(mesh, trace)
     ttnn.copy_host_to_device_tensor(ttnn.full([1], 3, ttnn.uint32), ids)
     ttnn.execute_trace(mesh, trace)
     assert value_of(rows) == 3

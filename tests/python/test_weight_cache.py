@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -9,11 +10,14 @@ from pathlib import Path
 import pytest
 import safetensors.torch
 import torch
+from hypothesis import given
+from hypothesis import strategies as st
 
 import ttnn_ccl as ttnn
 
 SUFFIX = ".ttnn_ccl.safetensors"
 WEIGHT = torch.linspace(-3, 3, 5 * 41).view(5, 41)
+META = torch.empty(1, device="meta")
 MAPPERS = {
     "none": lambda mesh: None,
     "replicate": ttnn.ReplicateTensorToMesh,
@@ -51,7 +55,7 @@ def contents(tensor):
 
 
 def never(tensor):
-    raise AssertionError("preprocess was called on a hit")
+    raise AssertionError("preprocess was called without a tensor")
 
 
 def rewrite(file, **changes):
@@ -72,7 +76,7 @@ def test_a_miss_and_a_hit_equal_from_torch(mesh, name, mapper, dtype, on_host):
         options |= {"device": mesh, "memory_config": ttnn.L1_MEMORY_CONFIG}
     expected = contents(ttnn.from_torch(WEIGHT, dtype, **options))
     assert contents(ttnn.as_tensor(WEIGHT.T, dtype, preprocess=torch.t, **options)) == expected
-    for tensor, preprocess in [(WEIGHT.T, torch.t), (None, never), (torch.ones(1), never)]:
+    for tensor, preprocess in [(WEIGHT.T, torch.t), (None, never), (META, never)]:
         got = ttnn.as_tensor(tensor, dtype, cache_file_name=name, preprocess=preprocess, **options)
         assert contents(got) == expected
 
@@ -105,6 +109,54 @@ def test_equivalent_requests_hit(mesh, name):
         None, torch.float32, layout=ttnn.ROW_MAJOR_LAYOUT, cache_file_name=name, **options
     )
     assert contents(got) == contents(ttnn.from_torch(WEIGHT, **options))
+
+
+CHANGES = {
+    "one bit": lambda x, at: (
+        x.view(torch.int32)
+        .put(torch.tensor(at), x.view(torch.int32).flatten()[at] ^ 1)
+        .view(x.dtype)
+    ),
+    "two elements swapped": lambda x, at: x.flatten()[
+        [at, *range(1, at), 0, *range(at + 1, 36)]
+    ].view(6, 6),
+    "the shape": lambda x, at: x.view(4, 9),
+    "the strides": lambda x, at: x.T,
+    "the dtype": lambda x, at: x.view(torch.int32),
+    "a lazy negation": lambda x, at: torch.complex(x, x).conj().imag,
+}
+
+
+@given(
+    st.sampled_from(list(CHANGES)),
+    st.integers(1, 35),
+    st.booleans(),
+    st.sampled_from(list(MAPPERS)),
+)
+def test_the_result_is_what_the_tensor_and_preprocess_give(mesh, name, change, at, late, mapper):
+    old = torch.arange(36.0).view(6, 6)
+    new = CHANGES[change](old, at)
+    options = {"dtype": ttnn.float32, "device": mesh, "mesh_mapper": MAPPERS[mapper](mesh)}
+    ttnn.as_tensor(old, cache_file_name=name, **options)
+    given = {"tensor": old, "preprocess": lambda _: new} if late else {"tensor": new}
+    expected = contents(ttnn.from_torch(new, **options))
+    assert contents(ttnn.as_tensor(cache_file_name=name, **given, **options)) == expected
+    assert contents(ttnn.as_tensor(None, cache_file_name=name, **options)) == expected
+
+
+def test_the_same_bytes_are_not_packed_or_written_again(mesh, name, monkeypatch):
+    options = {"dtype": ttnn.bfloat8_b, "device": mesh, "cache_file_name": name}
+    built = ttnn.as_tensor(WEIGHT, preprocess=torch.t, **options)
+    monkeypatch.setattr("ttnn_ccl._storage.quantize_shard", None)
+    monkeypatch.setattr(os, "fsync", None)
+    assert contents(ttnn.as_tensor(WEIGHT.clone(), preprocess=torch.t, **options)) == contents(
+        built
+    )
+
+
+def test_a_meta_tensor_builds_nothing(name):
+    with pytest.raises(ttnn.ArgumentError, match="does not exist; give the tensor to build it"):
+        ttnn.as_tensor(META, cache_file_name=name)
 
 
 def check_refused_then_rebuilt(cause, name, **options):
@@ -164,7 +216,7 @@ def test_a_default_mapper_counts(mesh, name):
         (lambda file: file.write_text("Not a tensor at all."), "not safetensors"),
         (lambda file: file.write_bytes(file.read_bytes()[:-4] + bytes(4)), "checksum"),
         (lambda file: rewrite(file, manifest=lambda m: m.replace("1, 2", "2, 1")), "checksum"),
-        (lambda file: rewrite(file, format_version=lambda _: "2"), "has format version 2"),
+        (lambda file: rewrite(file, format_version=lambda _: "3"), "has format version 3"),
         (lambda file: safetensors.torch.save_file({"w": WEIGHT}, file), "as_tensor did not write"),
     ],
 )
@@ -182,7 +234,7 @@ def test_writers_and_readers_at_once_see_whole_files(name, file):
         for _ in range(15):
             source = torch.full((1 << 14,), worker)
             got = ttnn.to_torch(ttnn.as_tensor(source, dtypes[worker % 2], cache_file_name=name))
-            assert got.unique().tolist() in ([worker % 2], [worker % 2 + 2])
+            assert got.unique().tolist() == [worker]
             assert len(safetensors.torch.load(file.read_bytes())["shard.0"]) == len(source)
 
     with ThreadPoolExecutor(4) as pool:
@@ -229,18 +281,42 @@ def test_bad_arguments_raise_on_a_hit_too(mesh, name):
                 ttnn.as_tensor(None, **{"mesh_mapper": mapper, "cache_file_name": name} | change)
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("dtype", [ttnn.bfloat8_b, ttnn.uint16])
-def test_files_of_version_1_still_open(mesh, name, file, dtype):
+def test_files_of_every_version_still_open(mesh, name, file, dtype, version):
     """Users have files like these. Never regenerate them: a new version gets new ones."""
-    stored = Path(__file__).with_name("cases") / f"v1_{dtype.value}"
+    stored = Path(__file__).with_name("cases") / f"v{version}_{dtype.value}"
     source = torch.arange(15).view(3, 5)
     options = {"layout": ttnn.TILE_LAYOUT, "device": mesh, "mesh_mapper": MAPPERS["columns"](mesh)}
     got = ttnn.as_tensor(None, dtype, cache_file_name=stored, **options)
     assert contents(got) == contents(ttnn.from_torch(source, dtype, **options))
 
-    # And what is written today under the name of version 1 is still just that.
+    # And what is written today under the name of version 2 is still just that.
     ttnn.as_tensor(source, dtype, cache_file_name=name, **options)
-    assert header(file) == header(Path(f"{stored}{SUFFIX}"))
+    assert header(file) == header(stored.with_name(f"v2_{dtype.value}{SUFFIX}"))
+
+
+def test_a_file_of_version_1_serves_a_tensor_only_with_the_same_values(
+    mesh, name, file, monkeypatch
+):
+    def refuse(_):
+        raise OSError("Read-only file system")
+
+    file.parent.mkdir()
+    shutil.copy(Path(__file__).with_name("cases") / f"v1_uint16{SUFFIX}", file)
+    source = torch.arange(15).view(3, 5)
+    options = {"layout": ttnn.TILE_LAYOUT, "device": mesh, "mesh_mapper": MAPPERS["columns"](mesh)}
+
+    def check(tensor):
+        got = ttnn.as_tensor(tensor, ttnn.uint16, cache_file_name=name, **options)
+        assert contents(got) == contents(ttnn.from_torch(tensor, ttnn.uint16, **options))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", refuse)
+        check(source)
+        with pytest.raises(ttnn.Error, match="cannot be written"):
+            check(source + 1)
+    check(source + 1)
 
 
 def header(file):

@@ -7,6 +7,7 @@ import itertools
 
 import torch
 
+from ttnn_ccl._entry import operation
 from ttnn_ccl._errors import ArgumentError, Error
 from ttnn_ccl._mesh import MeshDevice, check_mesh
 from ttnn_ccl._replay.graph import GraphTrace
@@ -28,7 +29,7 @@ _ids = itertools.count()
 def begin_trace_capture(mesh_device: MeshDevice, *, cq_id: int | None = None) -> int:
     """Starts to record this thread's ops on the mesh and its submeshes, and returns the trace's id.
 
-    Recorded ops take effect only in `execute_trace`. Until then their results hold no values.
+    Recorded ops take effect only in `execute_trace`. Until then their results cannot be read.
     """
     op = "begin_trace_capture"
     mesh = check_mesh(op, mesh_device)
@@ -59,6 +60,7 @@ def end_trace_capture(mesh_device: MeshDevice, trace_id: int, *, cq_id: int | No
         raise Error(f"{op}: trace {trace_id} is incomplete and was released: {trace.failure}")
 
 
+@operation
 def execute_trace(
     mesh_device: MeshDevice, trace_id: int, *, cq_id: int | None = None, blocking: bool = True
 ) -> None:
@@ -77,10 +79,10 @@ def execute_trace(
         refuse_in_capture(op, mesh, "run another trace")
     try:
         trace.replay()
+        trace.origins.replay()
     except BaseException:
-        trace.mark_outputs(is_complete=False)
+        trace.origins.abandon_replay()
         raise
-    trace.mark_outputs(is_complete=True)
     if blocking and mesh_device.backend == "cuda":
         for gpu in set(mesh_device._places):
             torch.cuda.current_stream(gpu).synchronize()

@@ -6,12 +6,13 @@ it touches, in tuples and lists at any depth:
     if captures:
         work = recorded(mesh, work)
     shards = work(*arguments)
+
+It then tells `derive` or `assign` how the replication of what it wrote follows from its inputs'.
 """
 
 from __future__ import annotations
 
 import threading
-import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -19,6 +20,9 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import torch
 
 from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl._replay.origins import OriginLog, Step
+from ttnn_ccl._replication import VARYING, Origin, Rule, evaluate
+from ttnn_ccl._shapes import MeshShape
 
 if TYPE_CHECKING:
     from ttnn_ccl._mesh import MeshDevice
@@ -40,10 +44,7 @@ class Trace(ABC):
         self.meshes = {mesh}  # Those that it uses.
         self.is_in_op = False
         self.failure: str | None = None  # Why it cannot be completed.
-        self._written: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        self._made: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
-        # The tensors that a replay writes, each with the mesh shape and axes of its replicas.
-        self._outputs: list[tuple[weakref.ref[Tensor], tuple[int, ...] | None, int]] = []
+        self.origins = OriginLog()
 
     @abstractmethod
     def add(
@@ -61,26 +62,6 @@ class Trace(ABC):
     @abstractmethod
     def release(self) -> None:
         """Lets go of what the trace holds, after `end`."""
-
-    def note_write(self, tensor: Tensor) -> None:
-        self._written[id(tensor)] = tensor
-        if tensor._base is not None:  # It may outlive its view.
-            self.note_write(tensor._base)
-
-    def put_replicas_aside(self) -> None:
-        """What the captured ops know of their outputs holds only after a replay."""
-        results = [tensor for tensor in self._made.values() if tensor._base is None]
-        outputs = [*results, *self._written.values()]
-        self._outputs = [(weakref.ref(t), t._mesh_shape, t._replicated) for t in outputs]
-        for tensor in outputs:
-            tensor._mark_written(0)
-
-    def mark_outputs(self, *, is_complete: bool) -> None:
-        """Records a replay's writes. If it stopped midway, no replica can be trusted."""
-        for reference, shape, replicated in self._outputs:
-            if (tensor := reference()) is not None and tensor._mesh is not None:
-                holds = is_complete and tensor._mesh.shape == shape
-                tensor._mark_written(replicated if holds else 0)
 
 
 def is_within(mesh: MeshDevice | None, outer: MeshDevice) -> bool:
@@ -130,16 +111,48 @@ def _straddling(trace: Trace, ids: Sequence[int]) -> ArgumentError:
     )
 
 
-def note_result(tensor: Tensor) -> None:
-    """Tells a capture of a new tensor, which its replays will write."""
-    if trace := _enclosing(tensor._mesh):
-        trace._made[id(tensor)] = tensor
+def derive(
+    op: str,
+    mesh: MeshDevice | None,
+    shape: MeshShape,
+    sources: Sequence[Origin],
+    rule: Rule | None = None,
+) -> Origin:
+    """The origin of a new result on `mesh`. By default it has the lowest level of any source."""
+    if captures and (trace := _enclosing(mesh)):
+        result = Origin(VARYING, shape)
+        trace.origins.add(op, Step(result, shape, sources, rule), is_result=True)
+        return result
+    return Origin(evaluate(op, sources, shape, rule) or VARYING, shape)
 
 
-def is_trace_input(tensor: Tensor) -> bool:
-    """Whether a capture sees `tensor`, which may hold anything by the time of a replay."""
-    trace = _enclosing(tensor._mesh)
-    return trace is not None and id(tensor) not in trace._made and id(tensor) not in trace._written
+def alike(op: str, mesh: MeshDevice, result: Origin) -> Origin:
+    """The origin of another result of the op that has just derived `result`."""
+    if captures:
+        return derive(op, mesh, result.shape, [result])
+    return Origin(result.replication, result.shape)
+
+
+def assign(
+    op: str,
+    mesh: MeshDevice | None,
+    shape: MeshShape,
+    target: Origin,
+    sources: Sequence[Origin],
+    rule: Rule | None = None,
+) -> None:
+    """`derive`, for a tensor that the op has written in place."""
+    step = Step(target, shape, sources, rule)
+    if captures and (trace := _enclosing(mesh)):
+        trace.origins.add(op, step, is_result=False)
+    else:
+        step.apply(op)
+
+
+def check_has_values(op: str, mesh: MeshDevice | None, origin: Origin) -> None:
+    """Raises as `assign` would, but before the op has written anything."""
+    if not (captures and _enclosing(mesh)):
+        origin.read(op, origin.shape)
 
 
 def is_recording() -> bool:
@@ -159,7 +172,7 @@ def recorded(
         trace.meshes.add(mesh)
         trace.is_in_op = True
         try:
-            result = trace.add(work, arguments, writes)
+            return trace.add(work, arguments, writes)
         except ArgumentError:
             raise  # It was refused before anything was written.
         except BaseException as error:
@@ -167,9 +180,6 @@ def recorded(
             raise
         finally:
             trace.is_in_op = False
-        for tensor in writes:
-            trace.note_write(tensor)
-        return result
 
     return record
 
@@ -186,7 +196,7 @@ def refuse_in_capture(op: str, mesh: MeshDevice | None, action: str) -> None:
 def end_capture(trace: Trace) -> None:
     captures.remove(trace)
     trace.end()
-    trace.put_replicas_aside()
+    trace.origins.end_capture()
 
 
 def release(trace: Trace) -> None:

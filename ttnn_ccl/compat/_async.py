@@ -9,6 +9,7 @@ from typing import Any
 
 from ttnn_ccl import _collectives, _movement
 from ttnn_ccl._collectives import check_tuning
+from ttnn_ccl._entry import collective
 from ttnn_ccl._enums import ReduceType
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._memory_config import check_memory_config
@@ -76,6 +77,7 @@ def _plain(op: str, keywords: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+@collective
 @overloaded(
     "dim cluster_axis mesh_device topology multi_device_global_semaphore",
     "dim multi_device_global_semaphore",
@@ -102,6 +104,7 @@ def all_gather_async(
     )
 
 
+@collective
 @overloaded(
     "persistent_output_buffers dim multi_device_global_semaphore",
     "dim multi_device_global_semaphore",
@@ -129,6 +132,7 @@ def reduce_scatter_minimal_async(
     )
 
 
+@collective
 def all_reduce(
     input_tensor: Tensor, math_op: ReduceType = ReduceType.Sum, **keywords: Any
 ) -> Tensor:
@@ -136,6 +140,7 @@ def all_reduce(
     return _collectives.all_reduce(input_tensor, math_op, **_plain("all_reduce", keywords))
 
 
+@collective
 @overloaded(
     "cluster_axis mesh_device barrier_semaphores rs_global_semaphores ag_global_semaphores math_op",
     "num_devices barrier_semaphores rs_global_semaphores ag_global_semaphores math_op",
@@ -161,6 +166,7 @@ def all_reduce_async(
     return _collectives.all_reduce(input_tensor, math_op, **options)
 
 
+@collective
 def all_to_all_async_generic(
     input_tensor: Tensor,
     in_dim: int,
@@ -176,6 +182,7 @@ def all_to_all_async_generic(
     )
 
 
+@collective
 @aliased(weight="weight_tensor")
 @overloaded(
     "weight_tensor persistent_output_buffer dim multi_device_global_semaphore "
@@ -208,6 +215,7 @@ def all_gather_matmul_async(
     return [gathered, product]
 
 
+@collective
 @aliased(weight="weight_tensor")
 def matmul_reduce_scatter_async(
     input_tensor: Tensor,

@@ -1,13 +1,14 @@
 """ttnn's newer spellings of mappers and composers."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from ttnn_ccl._conversion import from_torch, to_torch
-from ttnn_ccl._device_tensors import aggregate_as_tensor
+from ttnn_ccl._device_tensors import aggregated
+from ttnn_ccl._entry import operation
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mappers import (
     ConcatMeshToTensor,
@@ -17,6 +18,7 @@ from ttnn_ccl._mappers import (
     TensorToMesh,
 )
 from ttnn_ccl._mesh import MeshDevice, check_mesh
+from ttnn_ccl._replay.trace import refuse_in_capture
 from ttnn_ccl._shapes import MeshShape
 from ttnn_ccl._tensor import Tensor, check_tensor
 from ttnn_ccl.compat._hooks import method_of
@@ -95,9 +97,9 @@ class _Mapper(_Overridden, TensorToMesh):
         empty = torch.atleast_1d(shards[0]).narrow(dim, 0, 0)
         return [shards.get(device, empty) for device in range(self._mesh.get_num_devices())]
 
-    def _replicated_axes(self) -> int:
-        covers_mesh = len(self._members) == self._mesh.get_num_devices()
-        return super()._replicated_axes() if covers_mesh else 0
+    def _replica_keys(self) -> list[Hashable]:
+        keys = dict(zip(self._members, super()._replica_keys(), strict=True))
+        return [keys.get(device, device) for device in range(self._mesh.get_num_devices())]
 
 
 class _Composer(_Overridden, MeshToTensor):
@@ -143,6 +145,7 @@ def create_mesh_composer(mesh_device: MeshDevice, config: MeshComposerConfig) ->
     return _Composer(op, mesh_device, config.mesh_shape_override, config.dims)
 
 
+@operation
 def distribute_tensor(
     tensor: Tensor, mapper: TensorToMesh, mesh_device: MeshDevice | None = None
 ) -> Tensor:
@@ -151,6 +154,8 @@ def distribute_tensor(
     shards = check_tensor(op, tensor)._all_shards(op)
     if len(shards) != 1:
         raise ArgumentError(f"{op}: the tensor has {len(shards)} shards; give one that has one")
+    refuse_in_capture(op, tensor._mesh, "copy to the host")
+    tensor._replication(op)
     return from_torch(
         shards[0],
         tensor.dtype,
@@ -161,6 +166,7 @@ def distribute_tensor(
     )
 
 
+@operation
 def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
     """Joins the shards with `composer`, into a host tensor of one shard."""
     whole = to_torch(check_tensor("aggregate_tensor", tensor), mesh_composer=composer)
@@ -178,9 +184,7 @@ def from_host_shards(tensors: Sequence[Tensor], mesh_shape: Sequence[int]) -> Te
         )
     if any(check_tensor(op, tensor).device() is not None for tensor in tensors):
         raise ArgumentError(f"{op}: a tensor is on a device; move it with from_device")
-    result = aggregate_as_tensor(tensors)
-    result._mesh_shape = shape
-    return result
+    return aggregated(op, tensors, shape if len(shape) <= 2 else None)
 
 
 @dataclass(frozen=True)
@@ -201,13 +205,12 @@ class TensorTopology:
 @method_of(Tensor)
 def tensor_topology(self: Tensor) -> TensorTopology:
     """What the tensor's mapper did. Of an op's result, only where it is replicated is known."""
-    if self._mapping is not None:
-        grid, dims = self._mapping
+    if (mapping := self._origin.mapping) is not None:
+        grid, dims = mapping
         placements = [PlacementReplicate() if dim is None else PlacementShard(dim) for dim in dims]
     else:
-        mesh, replicated = self._mesh, self._replicated_axes()
-        shards = len(self._shards("tensor_topology"))
-        grid = MeshShape(self._mesh_shape or [shards]) if mesh is None else mesh.shape
+        self._live("tensor_topology")
+        grid, replicated = self._grid(), self._replicated_axes()
         placements = [
             PlacementReplicate() if size == 1 or replicated >> axis & 1 else PlacementShard(None)
             for axis, size in enumerate(grid)

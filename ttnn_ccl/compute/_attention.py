@@ -6,6 +6,7 @@ import torch
 from torch.nn import functional
 
 from ttnn_ccl._dtypes import DType
+from ttnn_ccl._entry import operation
 from ttnn_ccl._errors import ArgumentError
 from ttnn_ccl._tensor import Tensor
 from ttnn_ccl.compute._dispatch import aligned, dispatch
@@ -31,6 +32,7 @@ def _folded_mask(mask: torch.Tensor, q: torch.Tensor, k: torch.Tensor) -> torch.
     return mask.expand(*scores[:2], -1, -1, -1).flatten(0, 1)
 
 
+@operation
 def scaled_dot_product_attention(
     input_tensor_q: Tensor,
     input_tensor_k: Tensor,

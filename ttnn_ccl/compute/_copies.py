@@ -5,14 +5,18 @@ from typing import Any
 import torch
 
 from ttnn_ccl._dtypes import DataType, DType, block_float, layout_for
+from ttnn_ccl._entry import operation
 from ttnn_ccl._enums import Layout, code_of
 from ttnn_ccl._errors import ArgumentError
-from ttnn_ccl._tensor import Tensor, check_tensor
+from ttnn_ccl._replay.trace import assign, captures, recorded
+from ttnn_ccl._replication import VARYING, Origin
+from ttnn_ccl._shards import Shards
+from ttnn_ccl._tensor import Tensor, check_tensor, make_tensor, mesh_of
 from ttnn_ccl.compute._dispatch import dispatch
-from ttnn_ccl.compute._map import map_shards
 from ttnn_ccl.compute._movement import copy_of
 
 
+@operation
 def clone(
     input_tensor: Tensor,
     memory_config: object = None,
@@ -23,6 +27,7 @@ def clone(
     return copy_of("clone", lambda x: x, input_tensor, dtype, memory_config, tuning)
 
 
+@operation
 def to_memory_config(
     tensor: Tensor, memory_config: object, dtype: DType | None = None, **tuning: Any
 ) -> Tensor:
@@ -30,6 +35,7 @@ def to_memory_config(
     return copy_of("to_memory_config", lambda x: x, tensor, dtype, memory_config, tuning)
 
 
+@operation
 def to_layout(
     tensor: Tensor,
     layout: Layout,
@@ -52,6 +58,7 @@ def to_layout(
     return result
 
 
+@operation
 def copy(input_a: Tensor, input_b: Tensor) -> Tensor:
     """Writes `input_a` into `input_b`, in the dtype of `input_b`, and returns that."""
     op = "copy"
@@ -63,10 +70,13 @@ def copy(input_a: Tensor, input_b: Tensor) -> Tensor:
 
     # Every shard is checked and converted before any is written.
     dtype = check_tensor(op, input_b).dtype
-    staged = dispatch(op, kernel, [input_a, input_b], dtype, None, {}, rounds=False)
-    replicated = input_a._replicated_axes()
-    map_shards(_write, input_b, staged, batched=True)
-    input_b._mark_written(replicated)
+    mesh = mesh_of(op, input_b)
+    # Only the shapes of `input_b` are used, so it may be the result of a trace that has not run.
+    shaped = make_tensor(input_b._live(op), mesh, Origin(VARYING, mesh._shape))
+    staged = dispatch(op, kernel, [input_a, shaped], dtype, None, {}, promotion=None)
+    write = recorded(mesh, _write, [input_b]) if captures else _write
+    write(input_b._live(op), staged._live(op))
+    assign(op, mesh, mesh._shape, input_b._origin, [input_a._origin])
     return input_b
 
 
@@ -85,6 +95,10 @@ def deliver(
     return target
 
 
-def _write(target: torch.Tensor, source: torch.Tensor) -> None:
-    with torch.inference_mode():  # The only mode in which tensors of any mode may be written.
-        target.copy_(source)
+@torch.inference_mode()  # The only mode in which tensors of any mode may be written.
+def _write(targets: Shards, sources: Shards) -> None:
+    if isinstance(targets, tuple) or isinstance(sources, tuple):
+        for target, source in zip(targets, sources, strict=True):
+            target.copy_(source)
+    else:
+        targets.copy_(sources)

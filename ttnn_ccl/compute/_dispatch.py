@@ -6,6 +6,7 @@ It returns new memory, writes to no input, and refuses its inputs by raising Val
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
 import torch
@@ -21,16 +22,17 @@ from ttnn_ccl._errors import (
 )
 from ttnn_ccl._memory_config import check_memory_config
 from ttnn_ccl._mesh import MeshDevice
-from ttnn_ccl._replay.trace import captures, recorded
+from ttnn_ccl._replay.trace import captures, derive, recorded
 from ttnn_ccl._shapes import check_dim
-from ttnn_ccl._tensor import Shards, Tensor, check_tensor, make_tensor, mesh_of
+from ttnn_ccl._shards import Shards
+from ttnn_ccl._tensor import Tensor, check_tensor, make_tensor, mesh_of
+from ttnn_ccl.compute._promotion import Promotion, call_widened, first_float
 
 Kernel: TypeAlias = Callable[..., torch.Tensor]
 
 # These tune Tenstorrent hardware, and change no value.
 _TUNING_KEYWORDS = frozenset({"compute_kernel_config", "core_grid", "program_config"})
-# torch stores these, but has little arithmetic for them.
-STORAGE_ONLY = (torch.uint16, torch.uint32)
+_PLAIN_FLOATS = frozenset({torch.float32, torch.bfloat16, torch.float16, torch.float64})
 
 
 def unpack(op: str, tensors: Sequence[Tensor]) -> tuple[MeshDevice, list[Shards]]:
@@ -38,7 +40,7 @@ def unpack(op: str, tensors: Sequence[Tensor]) -> tuple[MeshDevice, list[Shards]
     mesh = mesh_of(op, check_tensor(op, tensors[0]))
     inputs = []
     for tensor in tensors:
-        inputs.append(check_tensor(op, tensor)._live(op))
+        inputs.append((tensor if type(tensor) is Tensor else check_tensor(op, tensor))._live(op))
         if tensor._mesh is not mesh:
             raise ArgumentError(
                 f"{op}: one input is on {mesh!r} and one on another mesh, "
@@ -55,57 +57,71 @@ def dispatch(
     memory_config: object,
     tuning: dict[str, Any],
     *,
-    rounds: bool = True,
+    promotion: Promotion | None = first_float,
 ) -> Tensor:
-    """`kernel` of `tensors`. One that only moves values passes `rounds=False`."""
+    """`kernel` of `tensors`. One that only moves values, in whatever dtypes, has no `promotion`."""
     if tuning:
         check_keywords(op, tuning, _TUNING_KEYWORDS)
     if memory_config is not None:
         check_memory_config(op, memory_config)
     mesh, inputs = unpack(op, tensors)
-    block = block_float(tensors[0]._dtype if dtype is None else dtype)
+    first = tensors[0]
+    block = block_float(first._dtype if dtype is None else dtype)
     dtype = block or dtype
     target = None if dtype is None else to_torch_dtype(op, dtype)
     compute = recorded(mesh, _compute) if captures else _compute
-    data = compute(op, kernel, inputs, target, rounds, block)
+    data = compute(op, mesh, kernel, inputs, target, promotion, block)
 
-    replicated = mesh._all_axes
-    for tensor in tensors:
-        replicated &= tensor._replicated_axes()
+    origin = derive(op, mesh, mesh._shape, [tensor._origin for tensor in tensors])
     if memory_config is None:
-        memory_config = tensors[0]._memory_config
-    return make_tensor(data, mesh, replicated, tensors[0]._layout, memory_config, block)
+        memory_config = first._memory_config
+    return make_tensor(data, mesh, origin, first._layout, memory_config, block)
 
 
 def _compute(
     op: str,
+    mesh: MeshDevice,
     kernel: Kernel,
-    inputs: list[Shards],
+    inputs: list[Any],
     dtype: torch.dtype | None,
-    rounds: bool,
+    promotion: Promotion | None,
     block: DataType | None,
 ) -> Shards:
     data: Shards
-    if len(stacks := [each for each in inputs if not isinstance(each, tuple)]) == len(inputs):
-        data = _call(op, kernel, stacks, dtype, rounds)
+    for shards in inputs:
+        if isinstance(shards, tuple):
+            (data,) = mesh._jointly(op, partial(_on_each, op, kernel, inputs, dtype, promotion))
+            break
     else:
-        data = tuple(
-            _call(op, kernel, [shard[None] for shard in shards], dtype, rounds)[0]
-            for shards in zip(*inputs, strict=True)
-        )
+        data = _call(op, kernel, inputs, dtype, promotion)
     return data if block is None else quantize(data, block)
 
 
+def _on_each(
+    op: str,
+    kernel: Kernel,
+    inputs: list[Shards],
+    dtype: torch.dtype | None,
+    promotion: Promotion | None,
+) -> list[Shards]:
+    stacks = ([shard[None] for shard in shards] for shards in zip(*inputs, strict=True))
+    return [tuple(_call(op, kernel, own, dtype, promotion)[0] for own in stacks)]
+
+
 def _call(
-    op: str, kernel: Kernel, inputs: list[torch.Tensor], dtype: torch.dtype | None, rounds: bool
+    op: str,
+    kernel: Kernel,
+    inputs: list[torch.Tensor],
+    dtype: torch.dtype | None,
+    promotion: Promotion | None,
 ) -> torch.Tensor:
     try:
-        if rounds and (
+        if promotion is not None and (
             dtype is not None
-            or inputs[0].dtype in STORAGE_ONLY
-            or len({x.dtype for x in inputs}) > 1
+            or inputs[0].dtype not in _PLAIN_FLOATS
+            or (len(inputs) > 1 and len({x.dtype for x in inputs}) > 1)
         ):
-            result = _call_widened(kernel, inputs, dtype)
+            result = call_widened(kernel, inputs, dtype, promotion)
         else:
             result = kernel(*inputs)
         return (result if dtype is None else result.to(dtype)).contiguous()
@@ -113,37 +129,6 @@ def _call(
         raise
     except (RuntimeError, ValueError, TypeError, IndexError, OverflowError) as error:
         raise _translated(op, inputs, error) from error
-
-
-def _call_widened(
-    kernel: Kernel, inputs: list[torch.Tensor], dtype: torch.dtype | None
-) -> torch.Tensor:
-    """Computes in a type that holds every float involved, and by default returns the first's."""
-    floats = [x.dtype for x in inputs if x.is_floating_point()]
-    if not floats:
-        return _call_on_integers(kernel, inputs, dtype)
-    kinds = {*floats, dtype or floats[0]}
-    if len(kinds) > 1:
-        wide = torch.float64 if torch.float64 in kinds else torch.float32
-        inputs = [x.to(wide) if x.is_floating_point() else x for x in inputs]
-    return kernel(*inputs).to(dtype or floats[0])
-
-
-def _call_on_integers(
-    kernel: Kernel, inputs: list[torch.Tensor], dtype: torch.dtype | None
-) -> torch.Tensor:
-    """Computes in 64 bits where the inputs' own type would overflow early, or torch cannot."""
-    kinds = [x.dtype for x in inputs]
-    if dtype is not None and dtype.is_floating_point:
-        wide = torch.float64
-    elif any(kind in STORAGE_ONLY or dtype not in (None, kind) for kind in kinds):
-        wide = torch.int64
-    else:
-        return kernel(*inputs)
-    result = kernel(*[x if x.is_complex() else x.to(wide) for x in inputs])
-    if dtype is None and result.dtype is torch.int64:
-        return result.to(max(kinds, key=lambda kind: kind.itemsize))
-    return result
 
 
 def _translated(op: str, inputs: list[torch.Tensor], error: Exception) -> Error:

@@ -8,9 +8,11 @@ import torch
 from torch.nn import functional
 
 from ttnn_ccl._dtypes import DType
+from ttnn_ccl._entry import operation
 from ttnn_ccl._tensor import Tensor
 from ttnn_ccl.compute._activations import Activation, activation_kernels
 from ttnn_ccl.compute._dispatch import Kernel, aligned, dispatch
+from ttnn_ccl.compute._promotion import promoted
 
 
 class _BinaryOp(Protocol):
@@ -72,20 +74,32 @@ def _binary_op(op: str, function: Kernel) -> _BinaryOp:
         tensors = [input_tensor_a]
         if not isinstance(input_tensor_b, int | float):
             tensors.append(input_tensor_b)
-        return dispatch(op, kernel, tensors, dtype, memory_config, tuning)
+        return dispatch(op, kernel, tensors, dtype, memory_config, tuning, promotion=promoted)
 
     binary_op.__name__ = binary_op.__qualname__ = op
-    return binary_op
+    return operation(binary_op)
 
 
-add = _binary_op("add", torch.add)
-subtract = sub = _binary_op("subtract", torch.subtract)
-multiply = mul = _binary_op("multiply", torch.multiply)
+def _wrapping(function: Kernel) -> Kernel:
+    """`function` for uint64 too, which torch lacks it for. With a sign, it gives the same bits."""
+
+    def wrapping(a: torch.Tensor, b: torch.Tensor | float) -> torch.Tensor:
+        if a.dtype is not torch.uint64 or isinstance(b, float):
+            return function(a, b)
+        return function(a.long(), b.long() if isinstance(b, torch.Tensor) else b).to(a.dtype)
+
+    return wrapping
+
+
+add = _binary_op("add", _wrapping(torch.add))
+subtract = sub = _binary_op("subtract", _wrapping(torch.subtract))
+multiply = mul = _binary_op("multiply", _wrapping(torch.multiply))
 div = divide = _binary_op("div", torch.divide)
-rsub = _binary_op("rsub", lambda a, b: b - a)
+rsub = _binary_op("rsub", _wrapping(lambda a, b: b - a))
 rdiv = _binary_op("rdiv", lambda a, b: torch.divide(b, a))
 
 
+@operation
 def silu(
     input_tensor: Tensor, *, dtype: DType | None = None, memory_config: object = None, **tuning: Any
 ) -> Tensor:
@@ -93,6 +107,7 @@ def silu(
     return dispatch("silu", functional.silu, [input_tensor], dtype, memory_config, tuning)
 
 
+@operation
 def relu(
     input_tensor: Tensor, *, dtype: DType | None = None, memory_config: object = None, **tuning: Any
 ) -> Tensor:
@@ -100,6 +115,7 @@ def relu(
     return dispatch("relu", functional.relu, [input_tensor], dtype, memory_config, tuning)
 
 
+@operation
 def gelu(
     input_tensor: Tensor,
     *,

@@ -2,18 +2,25 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
+from functools import partial, reduce
+from operator import and_
 from typing import Any, TypeAlias, overload
 
 import torch
 
 from ttnn_ccl._block_floats import quantize
 from ttnn_ccl._dtypes import DataType, block_float
+from ttnn_ccl._entry import operation
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._mesh import MeshDevice
-from ttnn_ccl._replay.trace import captures, recorded
+from ttnn_ccl._replay.trace import alike, captures, derive, recorded
+from ttnn_ccl._replication import UNDECIDED, VARYING, at_most
+from ttnn_ccl._shapes import MeshShape
+from ttnn_ccl._shards import Shards
 from ttnn_ccl._storage import store
-from ttnn_ccl._tensor import Shards, Tensor, make_tensor
+from ttnn_ccl._tensor import Tensor, make_tensor
 from ttnn_ccl.compute._dispatch import unpack
+from ttnn_ccl.compute._loans import Loans
 
 _OP = "map_shards"
 _NONE, _ONE = "None", "a tensor"
@@ -22,15 +29,29 @@ _Returned: TypeAlias = torch.Tensor | Sequence[torch.Tensor] | None
 
 @overload
 def map_shards(
-    fn: Callable[..., torch.Tensor], *tensors: Tensor, batched: bool = False
+    fn: Callable[..., torch.Tensor],
+    *tensors: Tensor,
+    batched: bool = False,
+    replicated: bool | None = None,
 ) -> Tensor: ...
 @overload
 def map_shards(
-    fn: Callable[..., Sequence[torch.Tensor]], *tensors: Tensor, batched: bool = False
+    fn: Callable[..., Sequence[torch.Tensor]],
+    *tensors: Tensor,
+    batched: bool = False,
+    replicated: bool | None = None,
 ) -> tuple[Tensor, ...]: ...
 @overload
-def map_shards(fn: Callable[..., None], *tensors: Tensor, batched: bool = False) -> None: ...
-def map_shards(fn: Callable[..., _Returned], *tensors: Tensor, batched: bool = False) -> Any:
+def map_shards(
+    fn: Callable[..., None], *tensors: Tensor, batched: bool = False, replicated: bool | None = None
+) -> None: ...
+@operation
+def map_shards(
+    fn: Callable[..., _Returned],
+    *tensors: Tensor,
+    batched: bool = False,
+    replicated: bool | None = None,
+) -> Any:
     """Calls `fn` with each device's shards of `tensors`, in row-major order.
 
     Args:
@@ -39,90 +60,84 @@ def map_shards(fn: Callable[..., _Returned], *tensors: Tensor, batched: bool = F
             passed on. Block floats come as bfloat16, and are rounded again afterwards.
         batched: Gives `fn`'s arguments a leading device axis, which its results must keep. One
             call then serves all devices if their shards have one shape and one memory.
+        replicated: Tells a reducer how to count what `fn` returns and writes, along the mesh axes
+            where all of `tensors` are replicated: True for once, and False for on each device.
     """
     if not callable(fn) or not tensors:
         raise ArgumentTypeError(f"{_OP}: give a function, and then one or more tensors")
+    if not (replicated is None or isinstance(replicated, bool)):
+        raise ArgumentTypeError(f"{_OP}: replicated is {replicated!r}; use True or False")
     mesh, inputs = unpack(_OP, tensors)
+    shape, origins = mesh._shape, [tensor._origin for tensor in tensors]
     blocks = [block_float(tensor._dtype) for tensor in tensors]
-    # `fn` may differ from device to device, so what it writes or returns is not known to be
-    # replicated. What it only reads must stay so, or a reducer would count it on every device.
-    lent, watched = list(inputs), []
-    for at, tensor in enumerate(tensors):
-        if tensor._replicated and not captures:
-            lent[at] = _watchable(inputs[at], blocks[at] is not None)
-            watched.append((tensor, lent[at], _writes_to(lent[at])))
-        else:
-            tensor._mark_written(0)
-
+    made = derive(_OP, mesh, shape, origins, partial(_of_inputs, replicated, shape))
+    loans = Loans(mesh, origins)
     apply = recorded(mesh, _apply, tensors) if captures else _apply
     try:
-        kind, outputs = apply(fn, mesh, lent, inputs, blocks, batched)
+        kind, outputs = apply(fn, mesh, inputs, loans, blocks, batched)
     finally:
-        for tensor, shards, writes in watched:
-            if _writes_to(shards) != writes:
-                tensor._mark_written(0)
+        loans.settle(_OP, made)
 
-    first = tensors[0]
-    results = tuple(
-        make_tensor(data, mesh, 0, first._layout, first._memory_config) for data in outputs
-    )
+    traits = tensors[0]._layout, tensors[0]._memory_config
+    results = [make_tensor(data, mesh, alike(_OP, mesh, made), *traits) for data in outputs]
     if kind == _NONE:
         return None
-    return results[0] if kind == _ONE else results
+    return results[0] if kind == _ONE else tuple(results)
 
 
-def _watchable(shards: Shards, is_rounded_again: bool) -> Shards:
-    """The same memory, in tensors for which torch counts the function's writes and no others."""
-    if isinstance(shards, tuple):
-        return tuple(_watchable(shard[None], is_rounded_again)[0] for shard in shards)
-    if not (is_rounded_again or shards.is_inference()):
-        return shards
-    with torch.inference_mode(False):
-        alias = torch.empty(0, dtype=shards.dtype, device=shards.device)
-        return alias.set_(
-            shards.untyped_storage(), shards.storage_offset(), shards.shape, shards.stride()
-        )
-
-
-def _writes_to(shards: Shards) -> int:
-    return sum(map(_writes_to, shards)) if isinstance(shards, tuple) else shards._version
+def _of_inputs(replicated: bool | None, shape: MeshShape, *inputs: int) -> int:
+    """The replication of what `fn` makes. Unless the caller knows, it may treat devices unalike."""
+    if replicated is None:
+        return at_most(UNDECIDED, reduce(and_, inputs), shape)
+    return reduce(and_, inputs) if replicated else VARYING
 
 
 def _apply(
     fn: Callable[..., _Returned],
     mesh: MeshDevice,
-    lent: list[Shards],
     inputs: list[Shards],
+    loans: Loans,
     blocks: list[DataType | None],
     batched: bool,
 ) -> tuple[str, list[Shards]]:
     """The kind of thing that `fn` returns, and the shards of each tensor in it."""
-    with torch.no_grad() if torch.is_grad_enabled() else nullcontext():
-        if batched and not any(isinstance(each, tuple) for each in lent):
-            returned, outputs = _call_once(fn, mesh, lent)
-        else:
-            returned, outputs = _call_on_each(fn, mesh, lent, batched)
-    for shards, block in zip(inputs, blocks, strict=True):
-        if block is not None:
-            quantize(shards, block, shards)
-    return _kind_of(returned), outputs
+    kind = _NONE
+
+    def work() -> list[Shards]:
+        nonlocal kind
+        has_failed = True
+        try:
+            with torch.no_grad() if torch.is_grad_enabled() else nullcontext():
+                if batched and not any(isinstance(each, tuple) for each in inputs):
+                    kind, outputs = _call_once(fn, mesh, loans.open(inputs))
+                else:
+                    kind, outputs = _call_on_each(fn, mesh, loans.open(inputs), batched)
+            has_failed = False
+        finally:
+            loans.close(inputs, has_failed)
+            for shards, block in zip(inputs, blocks, strict=True):
+                if block is not None:
+                    quantize(shards, block, shards)
+        return outputs
+
+    outputs = mesh._jointly(_OP, work, (loans.written, loans.kept))
+    return kind, outputs
 
 
 def _call_once(
     fn: Callable[..., _Returned], mesh: MeshDevice, stacks: list[Any]
-) -> tuple[_Returned, list[Shards]]:
-    # Aliases, so that an in-place change of shape does not reach the mesh tensors.
-    returned = fn(*[stack.detach() for stack in stacks])
+) -> tuple[str, list[Shards]]:
+    returned = fn(*stacks)
     outputs = _tensors_in(returned, len(mesh._local))
-    return returned, [_dense_copy(output, mesh._place_of(0)) for output in outputs]
+    return _kind_of(returned), [_dense_copy(output, mesh._place_of(0)) for output in outputs]
 
 
 def _call_on_each(
     fn: Callable[..., _Returned], mesh: MeshDevice, inputs: list[Shards], batched: bool
-) -> tuple[_Returned, list[Shards]]:
+) -> tuple[str, list[Shards]]:
     kinds, rows = [], []
     for device, shards in enumerate(zip(*inputs, strict=True)):
-        returned = fn(*[shard[None] if batched else shard.detach() for shard in shards])
+        returned = fn(*[shard[None] if batched else shard for shard in shards])
         outputs = _tensors_in(returned, 1 if batched else None)
         kinds.append(_kind_of(returned))
         if kinds[-1] != kinds[0]:
@@ -132,7 +147,7 @@ def _call_on_each(
             )
         # Copied at once, as the next call may reuse a buffer.
         rows.append([(output[0] if batched else output).clone() for output in outputs])
-    return returned, [store(_OP, mesh, column) for column in zip(*rows, strict=True)]
+    return kinds[0], [store(_OP, mesh, column) for column in zip(*rows, strict=True)]
 
 
 def _dense_copy(tensor: torch.Tensor, place: torch.device) -> torch.Tensor:

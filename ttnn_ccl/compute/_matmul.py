@@ -9,6 +9,7 @@ import torch
 
 from ttnn_ccl import _core
 from ttnn_ccl._dtypes import DType
+from ttnn_ccl._entry import operation
 from ttnn_ccl._errors import ArgumentError
 from ttnn_ccl._tensor import Tensor
 from ttnn_ccl.compute._activations import Activation, activation_kernel
@@ -100,6 +101,7 @@ def _activated(
     return lambda *shards: activate(product(*shards))
 
 
+@operation
 def matmul(
     input_tensor_a: Tensor,
     input_tensor_b: Tensor,
@@ -118,6 +120,7 @@ def matmul(
     return dispatch("matmul", kernel, tensors, dtype, memory_config, tuning)
 
 
+@operation
 def linear(
     input_tensor_a: Tensor,
     input_tensor_b: Tensor,

@@ -3,6 +3,7 @@
 import builtins
 import math
 from collections.abc import Sequence
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,13 +11,17 @@ import torch
 from torch.nn import functional
 
 from ttnn_ccl._dtypes import DType, block_float, layout_for, to_torch_dtype
+from ttnn_ccl._entry import operation
 from ttnn_ccl._enums import Layout
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._graph_faults import Fault, GraphFaults
 from ttnn_ccl._replay.trace import captures, is_recording
+from ttnn_ccl._replication import VARYING, Origin
 from ttnn_ccl._shapes import Shape
 from ttnn_ccl._storage import host_mesh
-from ttnn_ccl._tensor import Tensor, check_tensor, make_tensor
+from ttnn_ccl._tensor import Tensor, check_tensor, make_tensor, mesh_of
 from ttnn_ccl.compute._dispatch import Kernel, aligned, axis_of, dispatch
+from ttnn_ccl.compute._promotion import promoted
 
 _WITH_SIGN = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
@@ -39,18 +44,19 @@ def copy_of(
         return view(x).to(target or x.dtype, copy=True, memory_format=torch.contiguous_format)
 
     if check_tensor(op, tensor)._mesh is not None:
-        return dispatch(op, kernel, [tensor], dtype, memory_config, tuning, rounds=False)
+        return dispatch(op, kernel, [tensor], dtype, memory_config, tuning, promotion=None)
 
     data = tensor._live(op)
     host = host_mesh(len(data))
     block = block_float(tensor.dtype)
-    alias = make_tensor(data, host, 0, tensor._layout, tensor._memory_config, block)
-    result = dispatch(op, kernel, [alias], dtype, memory_config, tuning, rounds=False)
-    result._mesh, result._mesh_shape = None, tensor._mesh_shape
-    result._replicated = tensor._replicated
+    origin = Origin(VARYING, host.shape)
+    alias = make_tensor(data, host, origin, tensor._layout, tensor._memory_config, block)
+    result = dispatch(op, kernel, [alias], dtype, memory_config, tuning, promotion=None)
+    result._mesh, result._origin = None, Origin(tensor._replication(op), tensor._grid())
     return result
 
 
+@operation
 def typecast(
     input_tensor: Tensor, dtype: DType, *, memory_config: object = None, **tuning: Any
 ) -> Tensor:
@@ -58,6 +64,7 @@ def typecast(
     return copy_of("typecast", lambda x: x, input_tensor, dtype, memory_config, tuning)
 
 
+@operation
 def reshape(
     input_tensor: Tensor,
     shape: Sequence[int],
@@ -81,6 +88,7 @@ def reshape(
     return copy_of("reshape", view, input_tensor, dtype, memory_config, tuning)
 
 
+@operation
 def unsqueeze_to_4D(
     input_tensor: Tensor, *, dtype: DType | None = None, memory_config: object = None, **tuning: Any
 ) -> Tensor:
@@ -94,6 +102,7 @@ def unsqueeze_to_4D(
     return copy_of("unsqueeze_to_4D", view, input_tensor, dtype, memory_config, tuning)
 
 
+@operation
 def transpose(
     input_tensor: Tensor,
     dim1: int,
@@ -112,6 +121,7 @@ def transpose(
     return copy_of(op, view, input_tensor, dtype, memory_config, tuning)
 
 
+@operation
 def permute(
     input_tensor: Tensor,
     dims: Sequence[int],
@@ -131,6 +141,7 @@ def permute(
     return copy_of("permute", view, input_tensor, dtype, memory_config, tuning)
 
 
+@operation
 def slice(
     input_tensor: Tensor,
     slice_start: Sequence[int],
@@ -157,6 +168,7 @@ def slice(
     return copy_of("slice", view, input_tensor, dtype, memory_config, tuning)
 
 
+@operation
 def index(tensor: Tensor, key: object) -> Tensor:
     """`shard[key]`, for a key of integers, slices, None and an ellipsis."""
     keys = key if isinstance(key, tuple) else (key,)
@@ -167,6 +179,7 @@ def index(tensor: Tensor, key: object) -> Tensor:
     return copy_of("slice", lambda x: x[(builtins.slice(None), *keys)], tensor, None, None, {})
 
 
+@operation
 def pad(
     input_tensor: Tensor,
     padding: Sequence[Sequence[int]],
@@ -191,6 +204,7 @@ def pad(
     return dispatch("pad", kernel, [input_tensor], dtype, memory_config, tuning)
 
 
+@operation
 def concat(
     tensors: Sequence[Tensor],
     dim: int = 0,
@@ -207,9 +221,10 @@ def concat(
         axis = axis_of("concat", dim, parts[0])
         if len({(x.ndim, *x.shape[:axis], *x.shape[axis + 1 :]) for x in parts}) > 1:
             raise ValueError(f"they may differ only on dim {dim}")
-        return torch.cat(parts, axis)
+        dtype = promoted([x.dtype for x in parts])
+        return torch.cat([x.to(dtype) for x in parts], axis)
 
-    return dispatch("concat", kernel, tensors, dtype, memory_config, tuning)
+    return dispatch("concat", kernel, tensors, dtype, memory_config, tuning, promotion=promoted)
 
 
 def _signed(tensor: torch.Tensor) -> torch.Tensor:
@@ -217,16 +232,18 @@ def _signed(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.view(_WITH_SIGN.get(tensor.dtype, tensor.dtype))
 
 
-def _look_up(ids: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
+def _look_up(faults: GraphFaults, ids: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
     if ids.is_floating_point() or ids.dtype is torch.bool:
         raise ValueError("the ids must be integers")
     if table.ndim < 3 or math.prod(table.shape[1:-2]) != 1:
         raise ValueError("the table must be [rows, width], or that with leading dims of 1")
     ids, table = ids.long(), table.flatten(1, -2)
     rows = table.shape[1]
-    # A bad index would cost a GPU its context. A graph's capture cannot wait for the check,
-    # and in any capture the ids may be placeholders.
-    if (captures and is_recording()) or (ids.is_cuda and torch.cuda.is_current_stream_capturing()):
+    # A bad index would cost a GPU its context.
+    if ids.is_cuda and torch.cuda.is_current_stream_capturing():
+        given, ids = ids, ids.clamp(0, rows - 1)
+        faults.record(Fault.BAD_ID, (given != ids).any())
+    elif captures and is_recording():  # The ids may be placeholders. Each replay checks its own.
         ids = ids.clamp(0, rows - 1)
     elif len(wrong := ids[(ids < 0) | (ids >= rows)]):
         raise ValueError(f"id {int(wrong[0])} is out of range; the table has {rows} rows")
@@ -234,6 +251,7 @@ def _look_up(ids: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
     return _signed(table)[devices, ids].view(table.dtype)
 
 
+@operation
 def embedding(
     input_tensor: Tensor,
     weight: Tensor,
@@ -247,7 +265,8 @@ def embedding(
     op = "embedding"
     layout = None if layout is None else layout_for(op, layout, dtype)
     tensors = [input_tensor, weight]
-    result = dispatch(op, _look_up, tensors, dtype, memory_config, tuning, rounds=False)
+    look_up = partial(_look_up, mesh_of(op, check_tensor(op, input_tensor))._graph_faults)
+    result = dispatch(op, look_up, tensors, dtype, memory_config, tuning, promotion=None)
     if layout is not None:
         result._layout = layout
     return result

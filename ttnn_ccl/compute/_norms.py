@@ -7,11 +7,19 @@ import torch
 from torch.nn import functional
 
 from ttnn_ccl._dtypes import DataType, DType
+from ttnn_ccl._entry import operation
 from ttnn_ccl._enums import TILE_SIZE
 from ttnn_ccl._errors import ArgumentError
-from ttnn_ccl._tensor import Tensor
+from ttnn_ccl._tensor import Tensor, check_tensor
 from ttnn_ccl.compute._copies import deliver
 from ttnn_ccl.compute._dispatch import aligned, dispatch, unpack
+
+_STATS_DTYPES: dict[DType, DType] = {
+    DataType.FLOAT16: DataType.FLOAT32,
+    DataType.FLOAT8_E4M3FN: DataType.FLOAT32,
+    DataType.BFLOAT8_B: DataType.BFLOAT16,
+    DataType.BFLOAT4_B: DataType.BFLOAT16,
+}
 
 
 def _as_row(name: str, values: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
@@ -69,6 +77,7 @@ def _with_residual(x: Tensor, residual: Tensor | None) -> list[Tensor]:
     return [x] if residual is None else [x, residual]
 
 
+@operation
 def rms_norm(
     input_tensor: Tensor,
     *,
@@ -94,6 +103,7 @@ def rms_norm(
     return _norm("rms_norm", normalise, inputs, weight, bias, dtype, memory_config, tuning)
 
 
+@operation
 def layer_norm(
     input_tensor: Tensor,
     *,
@@ -115,10 +125,11 @@ def layer_norm(
     return _norm("layer_norm", normalise, inputs, weight, bias, dtype, memory_config, tuning)
 
 
+@operation
 def rms_norm_pre_all_gather(
     input_tensor: Tensor,
     *,
-    dtype: DType | None = DataType.BFLOAT16,
+    dtype: DType | None = None,
     residual_input_tensor: Tensor | None = None,
     use_2d_core_grid: bool | None = None,
     memory_config: object = None,
@@ -126,18 +137,24 @@ def rms_norm_pre_all_gather(
 ) -> Tensor:
     """[..., 32], with each row's sum of squares on this device in column 0, and then zeros.
 
-    Gather it on the last dim, and give that to `rms_norm_post_all_gather`.
+    Gather it on the last dim, and give that to `rms_norm_post_all_gather`. By default it has the
+    input's dtype, but float32 for float16, whose range a sum of squares soon leaves, and bfloat16
+    for a block float.
     """
+    op = "rms_norm_pre_all_gather"
 
     def kernel(*shards: torch.Tensor) -> torch.Tensor:
         squares = _widened(_rows(*shards)).square().sum(-1, keepdim=True)
         return functional.pad(squares, (0, TILE_SIZE - 1))
 
     inputs = _with_residual(input_tensor, residual_input_tensor)
-    dtype = DataType.BFLOAT16 if dtype is None else dtype
-    return dispatch("rms_norm_pre_all_gather", kernel, inputs, dtype, memory_config, tuning)
+    if dtype is None:
+        own = check_tensor(op, input_tensor).dtype
+        dtype = _STATS_DTYPES.get(own, own)
+    return dispatch(op, kernel, inputs, dtype, memory_config, tuning)
 
 
+@operation
 def rms_norm_post_all_gather(
     input_tensor: Tensor,
     stats: Tensor,
@@ -165,20 +182,25 @@ def rms_norm_post_all_gather(
 
 def _full_width(op: str, x: Tensor, stats: Tensor) -> int:
     """The width of a row over all the devices whose sums are in `stats`."""
-    mesh, (shards, _) = unpack(op, [x, stats])
+    mesh, _ = unpack(op, [x, stats])
     members, rest = divmod(stats.shape[-1] if stats.shape else 0, TILE_SIZE)
     if not x.shape or not members or rest:
         raise ArgumentError(
             f"{op}: the input has shape {list(x.shape)} and stats {list(stats.shape)}; "
             f"stats must have {TILE_SIZE} columns for each device, from rms_norm_pre_all_gather"
         )
-    widths = [shard.shape[-1] for shard in shards] if isinstance(shards, tuple) else [x.shape[-1]]
+    widths = [shape[-1] for shape in x._all_shapes(op)]
     if len(set(widths)) == 1:
         return widths[0] * members
 
-    # Stats do not say along which axis they were gathered, but all its groups have one width.
+    # The groups along which stats were gathered have one width. On a square mesh their size fits
+    # both axes, and only the axis along which stats are replicated tells which it was.
     grid = torch.tensor(widths).view(*mesh.shape)
-    for groups in (grid.view(1, -1), grid, grid.t()):
+    choices = [grid.view(1, -1), grid, grid.t()]
+    if len(mesh.shape) == 2 and (axes := stats._replicated_axes()) in (0b01, 0b10):
+        is_square = mesh.shape[0] == mesh.shape[1] == members
+        choices = [grid if axes == 0b10 else grid.t()] if is_square else choices
+    for groups in choices:
         if groups.shape[-1] == members and len(totals := groups.sum(-1).unique()) == 1:
             return int(totals)
     raise ArgumentError(

@@ -6,9 +6,11 @@ from typing import Any, Protocol
 import torch
 
 from ttnn_ccl._dtypes import DType
+from ttnn_ccl._entry import operation
 from ttnn_ccl._tensor import Tensor, check_tensor
 from ttnn_ccl.compute._copies import deliver
-from ttnn_ccl.compute._dispatch import STORAGE_ONLY, Kernel, aligned, axis_of, dispatch
+from ttnn_ccl.compute._dispatch import Kernel, aligned, axis_of, dispatch
+from ttnn_ccl.compute._promotion import STORAGE_ONLY, Promotion, of_sum, promoted
 
 
 class _Reduction(Protocol):
@@ -24,7 +26,7 @@ class _Reduction(Protocol):
     ) -> Tensor: ...
 
 
-def _reduction(op: str, function: Kernel) -> _Reduction:
+def _reduction(op: str, function: Kernel, promotion: Promotion = promoted) -> _Reduction:
     def reduction(
         input_tensor: Tensor,
         dim: int | Sequence[int] | None = None,
@@ -42,20 +44,22 @@ def _reduction(op: str, function: Kernel) -> _Reduction:
             if len(set(axes)) < len(axes):
                 raise ValueError(f"dims {list(dims)} must name no dim twice")
             # torch reads no axes as all of them, which would reduce over the devices.
-            return function(x, axes, keepdim).to(x.dtype) if axes else x.clone()
+            return function(x, axes, keepdim) if axes else x.clone()
 
-        return dispatch(op, kernel, [input_tensor], dtype, memory_config, tuning)
+        tensors = [input_tensor]
+        return dispatch(op, kernel, tensors, dtype, memory_config, tuning, promotion=promotion)
 
     reduction.__name__ = reduction.__qualname__ = op
-    return reduction
+    return operation(reduction)
 
 
-sum = _reduction("sum", torch.sum)
+sum = _reduction("sum", torch.sum, of_sum)
 mean = _reduction("mean", torch.mean)
 max = _reduction("max", torch.amax)
 min = _reduction("min", torch.amin)
 
 
+@operation
 def fast_reduce_nc(
     input_tensor: Tensor,
     dims: Sequence[int],
@@ -77,6 +81,7 @@ def fast_reduce_nc(
     )
 
 
+@operation
 def softmax(
     input_tensor: Tensor,
     dim: int = -1,
@@ -94,6 +99,7 @@ def softmax(
     return dispatch("softmax", kernel, [input_tensor], dtype, memory_config, tuning)
 
 
+@operation
 def argmax(
     input_tensor: Tensor,
     dim: int | None = None,
@@ -113,4 +119,4 @@ def argmax(
         return aligned(aligned(x, 2).flatten(1).argmax(1), x.ndim if keepdim else 1)
 
     dtype = torch.uint32 if dtype is None else dtype
-    return dispatch("argmax", kernel, [input_tensor], dtype, memory_config, tuning, rounds=False)
+    return dispatch("argmax", kernel, [input_tensor], dtype, memory_config, tuning, promotion=None)

@@ -13,7 +13,7 @@ import torch.distributed as dist
 
 from ttnn_ccl import _collectives
 from ttnn_ccl._enums import ReduceType
-from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl._errors import ArgumentError, CommunicationError
 from ttnn_ccl._mappers import split_evenly
 
 # One tensor of equal parts, or a list with a tensor for each rank.
@@ -21,6 +21,7 @@ Parts: TypeAlias = torch.Tensor | Sequence[torch.Tensor]
 
 # Up to this many bytes from all ranks together, one exchange is quicker than two of less.
 _MAX_ONE_SHOT_BYTES = 1 << 20
+_SHORT_TEXT = 504
 
 
 def _flat(tensor: torch.Tensor) -> torch.Tensor:
@@ -96,6 +97,7 @@ class Engines:
         self._rank = rank
         self._size = size
         self._by_device = by_device
+        self._refusals = 0
 
     def all_reduce(self, tensor: torch.Tensor, op: int) -> None:
         check_operands("all_reduce", [], tensor)
@@ -160,7 +162,8 @@ class Engines:
         self._by_device["cpu"].barrier().wait()
 
     def skip_call(self) -> None:
-        """The engines do not compare calls."""
+        """Only `exchange` compares calls."""
+        self._refusals += 1
 
     def poison(self, reason: str) -> None:
         """The engines cannot be interrupted."""
@@ -168,13 +171,32 @@ class Engines:
     def close(self) -> None:
         """torch shuts the engines down."""
 
+    def exchange(self, op: str, message: bytes) -> list[bytes]:
+        """Every rank's `message`, once all have come with the same `op`."""
+        calls = self.gather_json([op, self._refusals, message.decode()])
+        first, refusals, _ = calls[0]
+        for rank, (theirs, their_refusals, _) in enumerate(calls):
+            if (theirs, their_refusals) != (first, refusals):
+                cause = "; an earlier call was refused on only some of the ranks"
+                raise CommunicationError(
+                    f"the ranks disagree: rank 0 called {first}, but rank {rank} called {theirs}"
+                    + cause * (their_refusals != refusals)
+                )
+        return [text.encode() for *_, text in calls]
+
     def gather_json(self, value: object) -> list[Any]:
-        own = torch.tensor(list(json.dumps(value).encode()), dtype=torch.uint8, device="cpu")
-        lengths = self._gathered(torch.tensor([len(own)], device="cpu"), [1] * self._size)
-        return [
-            json.loads(bytes(each.tolist()))
-            for each in self._gathered(own, list(map(int, lengths)))
-        ]
+        text = json.dumps(value).encode()
+        # A short text travels with its length, in one exchange.
+        head = len(text).to_bytes(8, "little") + text[:_SHORT_TEXT].ljust(_SHORT_TEXT)
+        heads = self._gathered_bytes(head, [len(head)] * self._size)
+        lengths = [int.from_bytes(each[:8], "little") for each in heads]
+        if max(lengths) <= _SHORT_TEXT:
+            return [json.loads(each[8:]) for each in heads]
+        return list(map(json.loads, self._gathered_bytes(text, lengths)))
+
+    def _gathered_bytes(self, data: bytes, counts: list[int]) -> list[bytes]:
+        own = torch.frombuffer(bytearray(data), dtype=torch.uint8)
+        return [each.numpy().tobytes() for each in self._gathered(own, counts)]
 
     def _gathered(self, flat: torch.Tensor, counts: list[int]) -> list[torch.Tensor]:
         own = _bytes(flat)

@@ -12,9 +12,10 @@ from ttnn_ccl import _fused, _result_shapes
 from ttnn_ccl._compiling import name_of
 from ttnn_ccl._enums import AllReduceFusionOp, AllReduceStrategy
 from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._gradients import refuse_gradients
 from ttnn_ccl._operands import SeparateResults
 from ttnn_ccl._shapes import MeshShape
-from ttnn_ccl._torch_ops import LIBRARY, TAGS, member_of, refuse_gradients
+from ttnn_ccl._torch_ops import LIBRARY, TAGS, member_of
 from ttnn_ccl.distributed._backend import NAME, resolve
 from ttnn_ccl.distributed._group import Group
 from ttnn_ccl.distributed._mesh import ProcessMesh
@@ -70,23 +71,21 @@ def _run(
     if not isinstance(group, Group):
         raise ArgumentError(f"{_OP}: the group's backend is {group.name()}; use one of {NAME!r}")
     if not isinstance(tensor, torch.Tensor):
+        group.calls.drain()
+        group.transport.skip_call()
         raise ArgumentTypeError(f"{_OP}: tensor is a {type(tensor).__name__}; use a torch tensor")
     if tensor.device not in group.meshes:
         group.meshes[tensor.device] = ProcessMesh(
             MeshShape(group.size()), tensor.device, group, owns_group=False
         )
     group.calls.drain()
-    try:
-        outputs = _fused.all_reduce_fused(
-            SeparateResults([tensor]),
-            fusion_op,
-            residual=None if residual is None else [residual],
-            mesh_device=group.meshes[tensor.device],
-            **options,
-        )
-    except Exception:
-        group.transport.skip_call()  # Other ranks may have made it.
-        raise
+    outputs = _fused.all_reduce_fused(
+        SeparateResults([tensor]),
+        fusion_op,
+        residual=None if residual is None else [residual],
+        mesh_device=group.meshes[tensor.device],
+        **options,
+    )
     return tuple(own for (own,) in outputs)
 
 
@@ -104,9 +103,8 @@ def _operator(
     strategy: str = "AUTO",
     group_name: str = "",
 ) -> list[torch.Tensor]:
-    refuse_gradients(
-        _OP, {"tensor": tensor, "residual": residual, "norm_weight": norm_weight, "bias": bias}
-    )
+    operands = {"residual": residual, "norm_weight": norm_weight, "bias": bias}
+    refuse_gradients(_OP, tensor=tensor, scale=tensor_scale, **operands)
     pattern = member_of(_OP, "fusion_op", fusion_op, AllReduceFusionOp)
     if is_fake:
         swizzled = _fused.is_swizzled(_OP, scale_layout)

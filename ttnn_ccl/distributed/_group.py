@@ -12,7 +12,8 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import Store
 
 from ttnn_ccl._errors import ArgumentError
-from ttnn_ccl.distributed._engines import Engines, Parts
+from ttnn_ccl._overlap import check_disjoint
+from ttnn_ccl.distributed._engines import Engines, Parts, check_operands
 from ttnn_ccl.distributed._queue import CallQueue
 from ttnn_ccl.distributed._reductions import Operator, Reductions, direct_operator
 from ttnn_ccl.distributed._work import Arrival, Transport
@@ -98,6 +99,7 @@ class Group(dist.ProcessGroup):
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
         if not isinstance(inputs, torch.Tensor):
             outputs, inputs = self._only("all_gather", outputs), self._only("all_gather", inputs)
+        self._check_disjoint("all_gather", outputs)
         return self.all_gather_single(outputs, inputs, opts)
 
     def all_gather_single(self, output: Parts, tensor: torch.Tensor, opts: Any = None) -> Any:
@@ -114,6 +116,7 @@ class Group(dist.ProcessGroup):
 
     def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, opts: Any = None) -> Any:
         """Here `outputs` runs by rank, and then by input."""
+        self._check_disjoint("all_gather", [each for parts in outputs for each in parts])
         return self.all_gather_single_coalesced(list(zip(*outputs, strict=True)), inputs, opts)
 
     def reduce_scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
@@ -140,6 +143,7 @@ class Group(dist.ProcessGroup):
         return self._run(opts.asyncOp, outputs, _each, call, outputs, inputs, operator)
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Any:
+        self._check_disjoint("all_to_all", outputs)
         return self._run(
             opts is None or opts.asyncOp,
             outputs,
@@ -179,38 +183,61 @@ class Group(dist.ProcessGroup):
         work.wait()
         return work
 
-    # gloo sends and receives only the host's memory.
     def send(self, tensors: Tensors, peer: int, tag: int) -> Any:
-        if self._needs_host_copy(tensors):
-            tensors = [tensors[0].cpu().contiguous()]
-        return self._get_backend(tensors[0].device).send(tensors, peer, tag)
+        tensor = self._readable(self._only("send", tensors))
+        return self._get_backend(tensor.device).send([tensor], peer, tag)
 
     def recv(self, tensors: Tensors, peer: int, tag: int) -> Any:
-        return self._receive(tensors, lambda engine, into: engine.recv(into, peer, tag))
+        return self._receive("recv", tensors, lambda engine, into: engine.recv(into, peer, tag))
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Any:
-        return self._receive(tensors, lambda engine, into: engine.recv_anysource(into, tag))
+        return self._receive("recv", tensors, lambda engine, into: engine.recv_anysource(into, tag))
 
-    def _receive(self, tensors: Tensors, start: Callable[[Any, Tensors], Any]) -> Any:
-        if not self._needs_host_copy(tensors):
-            return start(self._get_backend(tensors[0].device), tensors)
-        on_host = torch.empty(tensors[0].shape, dtype=tensors[0].dtype, device="cpu")
-        return Arrival(start(self._get_backend(on_host.device), [on_host]), on_host, tensors[0])
-
-    def _needs_host_copy(self, tensors: Tensors) -> bool:
-        (tensor,) = tensors
-        return self._get_backend(tensor.device).name() == "gloo" and (
-            tensor.is_cuda or not tensor.is_contiguous()
-        )
-
-    # The engine numbers its calls, so these must not overtake ours, which may go there too.
-    def gather(self, *arguments: Any, **options: Any) -> Any:
+    def gather(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+        if isinstance(inputs, torch.Tensor):  # The short form, with a root for options.
+            root, opts = opts, dist.GatherOptions()
+            opts.rootRank, outputs, inputs = root, [outputs] if outputs else [], [inputs]
         self._leave_engine()
-        return super().gather(*arguments, **options)
+        opts = opts or dist.GatherOptions()
+        own = self._readable(self._only("gather", inputs))
+        if not outputs:
+            return self._get_backend(own.device).gather([], [own], opts)
+        targets = self._only("gather", outputs)
+        check_disjoint("gather", "the output list", targets)
+        return self._receive("gather", targets, lambda on, into: on.gather([into], [own], opts))
 
-    def scatter(self, *arguments: Any, **options: Any) -> Any:
+    def scatter(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
+        if isinstance(outputs, torch.Tensor):  # The short form, with a root for options.
+            root, opts = opts, dist.ScatterOptions()
+            opts.rootRank, outputs, inputs = root, [outputs], [inputs] if inputs else []
         self._leave_engine()
-        return super().scatter(*arguments, **options)
+        opts = opts or dist.ScatterOptions()
+        parts = [list(map(self._readable, each)) for each in inputs]
+        return self._receive("scatter", outputs, lambda on, into: on.scatter(into, parts, opts))
+
+    def _place_for_engine(self, tensor: torch.Tensor) -> torch.device:
+        """gloo sends and receives only the host's memory."""
+        is_gloo = self._get_backend(tensor.device).name() == "gloo"
+        return torch.device("cpu") if is_gloo else tensor.device
+
+    def _is_plain(self, tensor: torch.Tensor) -> bool:
+        """The engines take a tensor's memory as it lies, whatever its strides and flags say."""
+        is_dense = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+        return is_dense and tensor.device == self._place_for_engine(tensor)
+
+    def _readable(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensor if self._is_plain(tensor) else self._stand_in(tensor).copy_(tensor.detach())
+
+    def _stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device=self._place_for_engine(tensor))
+
+    def _receive(self, op: str, targets: Tensors, start: Callable[[Any, Tensors], Any]) -> Any:
+        """`start(engine, tensors)` has the engine write those, which stand in for `targets`."""
+        check_operands(op, [], targets)
+        into = [each if self._is_plain(each) else self._stand_in(each) for each in targets]
+        work = start(self._get_backend(into[0].device), into)
+        copies = [pair for pair in zip(targets, into, strict=True) if pair[0] is not pair[1]]
+        return Arrival(work, targets, copies) if copies else work
 
     def monitored_barrier(self, *arguments: Any, **options: Any) -> None:
         self._leave_engine()
@@ -241,6 +268,7 @@ class Group(dist.ProcessGroup):
         super().shutdown()
 
     def _leave_engine(self) -> None:
+        """The engine numbers its calls, so one must not overtake ours, which may go there too."""
         if isinstance(self.transport, Engines):
             self.calls.drain()
 
@@ -248,6 +276,12 @@ class Group(dist.ProcessGroup):
         if len(tensors) != 1:
             self.calls.refuse(f"{op}: got a list of {len(tensors)}; each process has one device")
         return tensors[0]
+
+    def _check_disjoint(self, op: str, outputs: Tensors) -> None:
+        try:
+            check_disjoint(op, "the output list", outputs)
+        except ArgumentError as error:
+            self.calls.refuse(str(error))
 
     def _all_to_all(
         self,

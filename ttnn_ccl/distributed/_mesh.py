@@ -1,5 +1,6 @@
 """A mesh whose devices are the processes of a group. Each holds only its own shards."""
 
+import json
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -14,15 +15,14 @@ from ttnn_ccl import _core
 from ttnn_ccl._backends import Backend, default_backend, resolve_backend
 from ttnn_ccl._enums import ReduceType, Topology
 from ttnn_ccl._errors import ArgumentError
-from ttnn_ccl._mesh import MeshDevice
-from ttnn_ccl._replay.trace import refuse_in_capture
-from ttnn_ccl._shapes import MeshShape
-from ttnn_ccl._tensor import Shards
+from ttnn_ccl._mesh import MeshDevice, process_meshes
+from ttnn_ccl._replay.trace import summary
+from ttnn_ccl._result_shapes import reduced
+from ttnn_ccl._shapes import MeshShape, groups_of
+from ttnn_ccl._shards import Shards, with_shapes
 from ttnn_ccl.distributed._backend import NAME
 from ttnn_ccl.distributed._engines import Engines
 from ttnn_ccl.distributed._group import Group
-
-_MAX_DIMS = 64  # torch's own limit.
 
 
 class ProcessMesh(MeshDevice):
@@ -58,20 +58,56 @@ class ProcessMesh(MeshDevice):
 
     def _spanning(self, ids: tuple[int, ...]) -> MeshDevice:
         """Always a mesh in this process, for copies of the others' shards."""
-        return self._row_of(ids)
+        return self._view_of(ids, self._shape if ids == self._ids else MeshShape(1, len(ids)))
+
+    def _exchange(self, op: str, value: object) -> list[Any]:
+        """Each process's `value`. It raises on all unless they have made the same calls."""
+        messages = self._group.transport.exchange(op, json.dumps(value).encode())
+        return list(map(json.loads, messages))
+
+    def _jointly(
+        self, op: str, work: Callable[[], list[Shards]], flags: Sequence[set[int]] = ()
+    ) -> list[Shards]:
+        try:
+            results = work()
+        except Exception as error:
+            self._compare(op, [], flags, summary(error))
+            raise
+        by_device = self._compare(op, results, flags)
+        return list(map(with_shapes, results, by_device))
+
+    def _compare(
+        self, op: str, results: list[Shards], flags: Sequence[set[int]], failure: str = ""
+    ) -> list[list[list[int]]]:
+        """For each of `results`, the shape that it has on each device."""
+        own = [data[0] for data in results]
+        report = (
+            [str(x.dtype) for x in own],
+            [x.shape for x in own],
+            list(map(list, flags)),
+            failure,
+        )
+        dtypes, shapes, all_flags, failures = zip(*self._exchange(op, report), strict=True)
+        for ours, *theirs in zip(flags, *all_flags, strict=True):
+            ours.update(*theirs)
+        if failure:
+            return []
+        for device, reason in enumerate(failures):
+            if reason:
+                raise ArgumentError(f"{op}: it failed on device {device}, with {reason}")
+        for device, kinds in enumerate(dtypes):
+            if kinds != dtypes[0]:
+                raise ArgumentError(
+                    f"{op}: device {device} has results of dtypes {kinds} but device 0 has "
+                    f"{dtypes[0]}; all must have one dtype"
+                )
+        return list(map(list, zip(*shapes, strict=True)))
 
     def _everyones(self, op: str, shards: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
-        refuse_in_capture(op, self, "fetch the shards of other processes")
-        return self._fetched(shards[0])
-
-    def _fetched(self, own: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        transport = self._group.transport
-        shapes = torch.empty(len(self._ids), _MAX_DIMS, dtype=torch.int64, device="cpu")
-        padded = [*own.shape, *[-1] * (_MAX_DIMS - own.ndim)]
-        transport.all_gather(shapes, torch.tensor(padded, device="cpu"))
-        everyones = [own.new_empty(shape[shape >= 0].tolist()) for shape in shapes]
-        everyones[self._local[0]] = own
-        transport.all_gather(everyones, own)
+        (shapes,) = self._compare(op, [shards], ())
+        everyones = [shards[0].new_empty(shape) for shape in shapes]
+        everyones[self._local[0]] = shards[0]
+        self._group.transport.all_gather(everyones, shards[0])
         return tuple(everyones)
 
     def _skip_call(self) -> None:
@@ -83,51 +119,46 @@ class ProcessMesh(MeshDevice):
     def _collective(
         self,
         op: str,
-        kernel: Callable[..., tuple[Shards, int]],
+        kernel: Callable[..., Shards],
         mesh: _core.Mesh,
         shards: Shards,
-        replicated: int,
         results: int,
         output: Shards | None,
         cluster_axis: int | None,
         topology: int,
         *rest: Any,
-    ) -> tuple[Shards, int]:
+    ) -> Shards:
         """Over the engines, as a rule, each process fetches all shards and runs the whole mesh."""
         if len(shards) != 1:
             raise ArgumentError(f"{op}: got {len(shards)} shards; each process gives only its own")
         if op == "all_reduce" and cluster_axis is None and topology == Topology.Direct.value:
-            own, replicated = shards[0].clone(), self._all_axes
+            (shapes,) = self._compare(op, [shards], ())
+            reduced(op, shapes, groups_of(op, self._shape, None))
+            own = shards[0].clone()
             self._group.transport.all_reduce(own, rest[1])
         else:
-            kept = None if output is None else self._fetched(output[0].clone())
-            inputs = self._fetched(shards[0])
-            outputs, replicated = kernel(
-                self._twin, inputs, replicated, results, kept, cluster_axis, topology, *rest
-            )
-            own = outputs[self._local[0]].clone()
+            kept = None if output is None else self._everyones(op, (output[0].clone(),))
+            inputs = self._everyones(op, (shards[0],))
+            outputs = kernel(self._twin, inputs, results, kept, cluster_axis, topology, *rest)
+            own, shapes = outputs[self._local[0]].clone(), [list(each.shape) for each in outputs]
         if output is None:
-            return (own,) if isinstance(shards, tuple) else own[None], replicated
+            return with_shapes((own,), shapes)
         if (output[0].shape, output[0].dtype) != (own.shape, own.dtype):
             raise ArgumentError(
                 f"{op}: output_tensor must be {own.dtype} of shape {list(own.shape)}"
             )
         output[0].copy_(own)
-        return output, replicated
+        return output
 
-    def _fused(
-        self, mesh: _core.Mesh, shards: Shards, replicated: int, results: int, *rest: Any
-    ) -> tuple[list[Shards], int]:
+    def _fused(self, mesh: _core.Mesh, shards: Shards, results: int, *rest: Any) -> list[Shards]:
         *options, strategy, cluster_axis = rest
-        total, replicated = self._collective(
-            "all_reduce", _core.all_reduce, mesh, shards, replicated, results, None,
+        total = self._collective(
+            "all_reduce", _core.all_reduce, mesh, shards, results, None,
             cluster_axis, Topology.Direct.value, None, ReduceType.Sum.value, strategy,
         )  # fmt: skip
-        finish: Callable[..., tuple[list[Shards], int]] = _core.all_reduce_fused
-        outputs, of_operands = finish(
-            self._storage, total, replicated, results, *options, strategy, None
-        )
-        return outputs, replicated & of_operands
+        finish: Callable[..., list[Shards]] = _core.all_reduce_fused
+        work = partial(finish, self._storage, total, results, *options, strategy, None)
+        return self._jointly("all_reduce_fused", work) if isinstance(total, tuple) else work()
 
     def _close(self) -> None:
         super()._close()
@@ -163,4 +194,6 @@ def open_across(shape: MeshShape, backend: Backend | None, timeout: float) -> Me
         dist.init_process_group(NAME)
     # Its own group, so that the mesh's calls need no order with those of torch.distributed.
     group = dist.new_group(backend=NAME, timeout=timedelta(seconds=timeout))
-    return ProcessMesh(shape, place, group, owns_group=True)
+    mesh = ProcessMesh(shape, place, group, owns_group=True)
+    process_meshes.add(mesh)
+    return mesh

@@ -116,22 +116,44 @@ class Ended(Work):
 
 
 class Arrival(dist.Work):
-    """A receive into a copy on the host, which waiting for it moves to the `target`."""
+    """An engine's call that writes stand-ins for `targets`. Waiting for it makes the `copies`."""
 
-    def __init__(self, receive: Any, on_host: torch.Tensor, target: torch.Tensor) -> None:
+    def __init__(
+        self,
+        receive: Any,
+        targets: list[torch.Tensor],
+        copies: list[tuple[torch.Tensor, torch.Tensor]],
+    ) -> None:
         super().__init__()
         self._receive = receive
-        self._pending = [(target, on_host)]
+        self._targets = targets
+        self._copies = copies
+        self._lock = threading.Lock()  # A future's callback runs on the engine's thread.
 
     def wait(self, timeout: timedelta = _NO_TIMEOUT) -> bool:
-        if self._pending:
+        if self._copies:
             self._receive.wait(timeout)
-            target, on_host = self._pending.pop()
-            target.detach().copy_(on_host)
+            self._deliver()
         return True
 
     def is_completed(self) -> bool:
-        return not self._pending
+        if self._copies and self._receive.is_completed():
+            self.wait()
+        return not self._copies
+
+    def get_future(self) -> Any:
+        def deliver(received: Any) -> list[torch.Tensor]:
+            received.wait()
+            self._deliver()
+            return self._targets
+
+        return self._receive.get_future().then(deliver)
 
     def _source_rank(self) -> int:
         return int(self._receive._source_rank())
+
+    def _deliver(self) -> None:
+        with self._lock, torch.inference_mode():
+            for target, stand_in in self._copies:
+                target.copy_(stand_in)
+            self._copies = []

@@ -77,7 +77,7 @@ void Group::meet(const Signature& signature, std::span<const std::int64_t> words
   const auto turn = ++meetings_ % 2;
   Seat::Notice& own = seat(options_.rank).notices[turn];
   own.signature = signature;
-  own.call = calls_ += has_skipped_.exchange(false) ? 2 : 1;
+  own.call = ++calls_ + skipped_;
   own.word_count = std::ssize(words);
   std::ranges::copy(words, own.words);
   runner_.barrier();

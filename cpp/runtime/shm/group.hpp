@@ -47,7 +47,7 @@ class Group {
   /// After this, the others no longer need this process for the call that it last met for.
   void leave_call();
   /// Counts a call that was refused before its meeting, so that the next cannot stand in for it.
-  void skip_call() { has_skipped_ = true; }
+  void skip_call() { ++skipped_; }
 
   /// Keeps the first reason that any rank gives. All later calls, on all ranks, throw it.
   void poison(const std::string& reason) const;
@@ -74,8 +74,7 @@ class Group {
   cpu::RankRunner runner_;
   Signature current_;
   std::uint64_t calls_ = 0;
-  std::atomic<bool> has_skipped_ =
-      false;  // Since the last meeting. Several layers may report one call.
+  std::atomic<std::uint64_t> skipped_ = 0;
   std::uint64_t meetings_ = 0;
 };
 

@@ -14,7 +14,14 @@ HALVED = dist._make_nccl_premul_sum(0.5)
 CASES = {
     "short gather": (lambda x: all_gather_single(x, torch.ones(3)), "all_gather: .*3"),
     "odd gather": (lambda x: all_gather_single(x[:3], torch.ones(1)), "all_gather: .*3"),
-    "long list": (lambda x: dist.all_gather([x, x, x], torch.ones(4)), "all_gather: .*2 ranks"),
+    "long list": (
+        lambda x: dist.all_gather([x, x + 1, x + 2], torch.ones(4)),
+        "all_gather: .*2 ranks",
+    ),
+    "overlapping outputs": (
+        lambda x: dist.all_gather([x[0:3:2], x[2:4]], torch.ones(2)),
+        "all_gather: the output list's shard 0 overlaps its shard 1",
+    ),
     "two dtypes": (lambda x: all_gather_single(x, torch.ones(2).int()), "all_gather: .*dtype"),
     "short scatter": (lambda x: reduce_scatter_single(x, torch.ones(6)), "reduce_scatter: .*4"),
     "odd exchange": (lambda x: dist.all_to_all_single(x[:3], x[:3]), r"all_to_all: .*\[3\]"),

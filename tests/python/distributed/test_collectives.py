@@ -85,7 +85,7 @@ def _nothing_goes_to_gloo():
     with without_gloo():
         _check(FORMS, {"is_async": [False, True]})
     with pytest.raises(AssertionError, match="went to gloo"), without_gloo():
-        dist.gather(torch.ones(1), [torch.ones(1)] * 2 if dist.get_rank() == 0 else None)
+        dist.gather(torch.ones(1), list(torch.ones(2, 1)) if dist.get_rank() == 0 else None)
 
 
 def test_nothing_goes_to_gloo(ranks):

@@ -68,6 +68,41 @@ def test_object_collectives(two):
     ]
 
 
+VIEWS = {
+    "columns": lambda base: list(base.view(2, 4).chunk(2, 1)),
+    "transposed": lambda base: [part.T for part in base.view(2, 2, 2)],
+    "interleaved": lambda base: [base[0::2].view(2, 2), base[1::2].view(2, 2)],
+    "negated": lambda base: list(torch._neg_view(base).view(2, 2, 2)),
+}
+
+
+def _strided(view, is_async, device):
+    def parts(fill=None):
+        base = torch.arange(8.0, device=device)
+        return VIEWS[view](base if fill is None else base.fill_(fill))
+
+    def finish(work):
+        if is_async:
+            work.get_future().wait() if is_async == "future" else work.wait()
+
+    rank, options = dist.get_rank(), {"async_op": bool(is_async)}
+    scattered, gathered, received = parts(-1), parts(-1), parts(-1)
+    finish(dist.scatter(scattered[0], parts() if rank == 0 else None, 0, **options))
+    finish(dist.gather(parts()[rank], gathered if rank == 1 else None, 1, **options))
+    dist.send(parts()[1], 1) if rank == 0 else dist.recv(received[0], 0)
+    assert torch.equal(scattered[0], parts()[rank])
+    assert torch.equal(scattered[1], parts(-1)[1])
+    if rank == 1:
+        assert torch.equal(torch.stack(gathered), torch.stack(parts()))
+        assert torch.equal(torch.stack(received), torch.stack([parts()[1], parts(-1)[1]]))
+
+
+@pytest.mark.parametrize("is_async", [False, "wait", "future"])
+@pytest.mark.parametrize("view", VIEWS)
+def test_gloo_gets_the_elements_of_any_view(two, backend, view, is_async):
+    two.run(_strided, view, is_async, backend)
+
+
 def _point_to_point():
     rank = dist.get_rank()
     first, second = torch.tensor([rank + 10]), torch.tensor([0])

@@ -28,7 +28,7 @@ def compare(code, shape, backend, *arguments):
     with both_meshes(shape, backend) as meshes:
         pairs = list(zip(*(code(mesh, *arguments) for mesh in meshes), strict=True))
         for ours, theirs in pairs:
-            assert ours._replicated == theirs._replicated
+            assert ours._replicated_axes() == theirs._replicated_axes()
             assert_same_bits(shards_of(ours), shards_of(theirs))
     return len(pairs)
 

@@ -51,6 +51,27 @@ def change_tensor(folder, value):
     save_file({name: each for name, each in tensors.items() if each is not None}, path)
 
 
+@pytest.mark.parametrize(
+    ("option", "first"),
+    [("attention_bias", "self_attn.k_proj.bias"), ("mlp_bias", "mlp.down_proj.bias")],
+)
+def test_biases_that_the_config_does_not_mention(mesh, tmp_path, option, first):
+    write_checkpoint(tmp_path, **{option: True})
+    change_config(tmp_path, {option: False})
+    with refusal(f"config.json has no use for tensor model.layers.0.{first}"):
+        llama.Llama(tmp_path, mesh)
+
+
+def test_a_stored_tied_head_and_rotary_buffers_change_nothing(mesh, tmp_path):
+    write_checkpoint(tmp_path, tie_word_embeddings=True)
+    expected = llama.next_logits(llama.Llama(tmp_path, mesh), [[1, 2, 3]])
+    tensors = load((tmp_path / "model.safetensors").read_bytes())
+    tensors["lm_head.weight"] = tensors["model.embed_tokens.weight"].clone()
+    tensors["model.layers.0.self_attn.rotary_emb.inv_freq"] = torch.ones(4)
+    save_file(tensors, tmp_path / "model.safetensors")
+    assert torch.equal(llama.next_logits(llama.Llama(tmp_path, mesh), [[1, 2, 3]]), expected)
+
+
 @pytest.mark.parametrize("name", ["/no/such/folder", ""])
 def test_missing_folder(mesh, name):
     with refusal(f"cannot load {name!r}: no such folder"):
@@ -82,6 +103,7 @@ def test_only_needed_files_are_downloaded(mesh, folder, downloads):
         ({"intermediate_size": 0}, "intermediate_size is 0"),
         ({"hidden_size": "wide"}, "hidden_size"),
         ({"attention_bias": True}, "q_proj.bias is missing"),
+        ({"num_hidden_layers": 1}, "no use for tensor model.layers.1.input_layernorm.weight, nor"),
         ({"rms_norm_eps": float("nan")}, "in config.json, rms_norm_eps is nan"),
         ({"rms_norm_eps": float("inf")}, "in config.json, rms_norm_eps is inf"),
         ({"rope_theta": 0.0}, "in config.json, the rope parameters"),

@@ -11,6 +11,7 @@ import torch
 from targets import distribute
 
 from ttnn_ccl import ReduceType, _core
+from ttnn_ccl._replication import REPLICATED
 
 OPS = {"sum": ReduceType.Sum, "max": ReduceType.Max, "min": ReduceType.Min}
 FLOAT_ACCUMULATORS = [torch.float32, torch.float16, torch.bfloat16]
@@ -40,7 +41,7 @@ class Spread:
     def on(self, mesh):
         # No mapper gives replicas of shards of just any lengths.
         tensor = distribute(self.shards, mesh)
-        tensor._mark_written(sum(1 << axis for axis in self.replicated))
+        tensor._origin.write(REPLICATED * sum(1 << axis for axis in self.replicated), mesh.shape)
         return tensor
 
 
@@ -101,11 +102,7 @@ _SENDERS = [
     *("all_broadcast", "broadcast", "point_to_point"),
 ]
 # Where cluster_axis is among the arguments of each entry point that sends anything.
-_AXIS_AT = {
-    **dict.fromkeys(_SENDERS, 5),
-    **dict.fromkeys(("try_all_gather", "try_reduce_scatter", "try_all_reduce"), 1),
-    "all_reduce_fused": 12,
-}
+_AXIS_AT = {**dict.fromkeys(_SENDERS, 4), "all_reduce_fused": 11}
 
 
 @contextmanager
@@ -117,12 +114,12 @@ def collectives():
         kernel = getattr(_core, name)
 
         def call(*arguments):
-            result = kernel(*arguments)
-            if result is not None:  # Else a shortcut has declined.
-                calls.append((name.removeprefix("try_"), arguments[_AXIS_AT[name]]))
-            return result
+            calls.append((name, arguments[_AXIS_AT[name]]))
+            return kernel(*arguments)
 
         return call
 
-    with mock.patch.multiple(_core, **{name: counted(name) for name in _AXIS_AT}):
+    declining = dict.fromkeys(_core.SHORTCUTS, lambda *_: None)
+    kernels = {name: counted(name) for name in _AXIS_AT}
+    with mock.patch.multiple(_core, SHORTCUTS=declining, **kernels):
         yield calls

@@ -136,7 +136,7 @@ class Case:
             is_equal = all(axis in each.replicated for each in inputs)
             if axis in within:
                 is_equal = self.split_dim is None
-            assert bool(result._replicated >> axis & 1) == is_equal
+            assert bool(result._replicated_axes() >> axis & 1) == is_equal
             for group in groups_of(self.mesh_shape, axis) * is_equal:
                 assert_same_bits([shards[at] for at in group], [shards[group[0]]] * len(group))
 

@@ -26,11 +26,6 @@ def read_by_map_shards(mesh):
     return x
 
 
-def written_by_map_shards(mesh):
-    ttnn.map_shards(torch.abs_, x := ones(mesh))
-    return x
-
-
 # How many times each counts on a 2x4 mesh.
 SOURCES = {
     "no mapper": (1, lambda mesh: ttnn.from_torch(torch.ones(2, 4), device=mesh)),
@@ -43,10 +38,9 @@ SOURCES = {
     "all_reduce": (2, lambda mesh: ttnn.all_reduce(ones(mesh, (0, 1)), cluster_axis=1) / 4),
     "from_callback": (8, lambda mesh: distribute([torch.ones(2, 4)] * 8, mesh)),
     "torch list": (8, lambda mesh: [torch.ones(2, 4, device=mesh.backend)] * 8),
-    "device tensors": (8, lambda mesh: ttnn.get_device_tensors(ones(mesh))),
-    "map_shards' result": (8, lambda mesh: ttnn.map_shards(torch.abs, ones(mesh))),
+    "device tensors": (1, lambda mesh: ttnn.get_device_tensors(ones(mesh))),
+    "map_shards' result": (8, lambda mesh: ttnn.map_shards(torch.abs, ones(mesh, (0, 1)))),
     "read by map_shards": (1, read_by_map_shards),
-    "written by map_shards": (8, written_by_map_shards),
 }
 
 
