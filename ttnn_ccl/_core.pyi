@@ -152,7 +152,14 @@ class _Program(TypedDict):
 
 # `collective` is a value of the C++ enum Collective.
 def describe_program(
-    collective: int, topology: int, strategy: int, size: int, count: int, element_bytes: int, /
+    collective: int,
+    topology: int,
+    strategy: int,
+    size: int,
+    count: int,
+    element_bytes: int,
+    zero_copy: bool,
+    /,
 ) -> _Program: ...
 def available_isas() -> list[str]: ...
 def active_isa() -> str: ...

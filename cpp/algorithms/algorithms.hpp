@@ -25,4 +25,7 @@ Program build_direct(const ProgramKey& key);
 /// all_to_all, broadcast and point_to_point, on any topology.
 Program build_routed(const ProgramKey& key);
 
+/// Any collective, on direct links.
+Program build_zero_copy(const ProgramKey& key);
+
 }  // namespace ttnn_ccl

@@ -12,18 +12,33 @@ Location Builder::new_slot(int rank, Buffer buffer) {
   return {buffer, rank, static_cast<int>(writers_[rank].size()) - 1};
 }
 
+// Waiting in the very next stage keeps a pair's waits in the order of its signals.
+void Builder::order(int from, int to, int stage) {
+  if (from == to) return;
+  stages_[from][stage].signals.insert(to);
+  stages_[to][stage + 1].waits.insert(from);
+}
+
 void Builder::reduce(int rank, int stage, int chunk, std::vector<Location> sources,
                      std::vector<Location> destinations) {
+  const auto visit = [&](int owner) {
+    order(owner, rank, 0);
+    order(rank, owner, stage);
+  };
   for (const Location& source : sources) {
-    if (!source.is_slot()) continue;
-    const Writer writer = writers_[source.rank][source.slot];
-    if (writer.rank == rank) continue;
-    // Waiting in the very next stage keeps a pair's waits in the order of its signals.
-    stages_[writer.rank][writer.stage].signals.insert(rank);
-    stages_[rank][writer.stage + 1].waits.insert(writer.rank);
+    if (source.is_slot()) {
+      const Writer writer = writers_[source.rank][source.slot];
+      order(writer.rank, rank, writer.stage);
+    } else {
+      visit(source.rank);
+    }
   }
   for (const Location& destination : destinations) {
-    if (destination.is_slot()) writers_[destination.rank][destination.slot] = {rank, stage};
+    if (destination.is_slot()) {
+      writers_[destination.rank][destination.slot] = {rank, stage};
+    } else {
+      visit(destination.rank);
+    }
   }
   stages_[rank][stage].steps.push_back(
       {.chunk = chunk, .sources = std::move(sources), .destinations = std::move(destinations)});
@@ -33,8 +48,7 @@ void Builder::handshake(int hops) {
   for (int rank = 0; rank < key_.size; ++rank) {
     for (int peer = 0; peer < key_.size; ++peer) {
       for (int stage = 0; stage < hops && linked(key_, rank, peer); ++stage) {
-        stages_[rank][stage].signals.insert(peer);
-        stages_[peer][stage + 1].waits.insert(rank);
+        order(rank, peer, stage);
       }
     }
   }

@@ -30,6 +30,7 @@ Algorithm all_reduce_algorithm(Topology topology, AllReduceStrategy strategy, in
 }
 
 Program build_program(const ProgramKey& key) {
+  if (key.zero_copy) return build_zero_copy(key);
   if (key.collective >= Collective::AllToAll) return build_routed(key);
   switch (key.algorithm) {
     case Algorithm::Ring: return build_ring(key);

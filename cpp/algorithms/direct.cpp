@@ -1,4 +1,4 @@
-// Direct links: every rank reaches every other, and all sums are in tree order.
+// Direct links, staged: every rank reaches every other, and all sums are in tree order.
 //
 // What one rank needs is pushed into that rank's slot. What all need is published once, in a slot
 // of the sender, and read from there.

@@ -3,6 +3,7 @@
 
 #include "bindings/bindings.hpp"
 #include "bindings/torch.hpp"
+#include "core/error.hpp"
 #include "ops/collectives.hpp"
 #include "program/traffic.hpp"
 
@@ -12,7 +13,7 @@ namespace {
 /// The verified program that a call on one group would run, for a full tensor of `count` elements.
 /// A sender is the first rank, and a receiver the last.
 py::dict describe(int collective, int topology, int strategy, std::int64_t group_size,
-                  std::int64_t count, std::int64_t element_bytes) {
+                  std::int64_t count, std::int64_t element_bytes, bool zero_copy) {
   ProgramKey key{.collective = static_cast<Collective>(collective),
                  .algorithm = algorithm_for(static_cast<Topology>(topology)),
                  .size = MeshShape{group_size}.size()};
@@ -29,6 +30,11 @@ py::dict describe(int collective, int topology, int strategy, std::int64_t group
       cuts.push_back({chunk_of(count, parts, chunk % parts).size(), {}, {}});
     }
   }
+  if (zero_copy && !has_zero_copy_form(key.algorithm)) {
+    fail("show: ", key,
+         " is always staged; --zero-copy needs direct links, and two-shot for all_reduce");
+  }
+  key.zero_copy = zero_copy;
   const VerifiedProgram verified(build_program(key));
 
   std::vector<std::vector<std::string>> steps;

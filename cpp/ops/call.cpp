@@ -145,9 +145,7 @@ void Call::launch(Plan plan, const Tensor& output) const {
   const Groups groups = plan.is_local ? Groups::of_one(mesh->size()) : groups_;
   const auto pinned_output = output.pin(op_);
 
-  Launch launch{.program = mesh->program_cache().get({plan.collective, plan.algorithm, groups.size,
-                                                      static_cast<int>(options_.num_links),
-                                                      plan.sender, plan.receiver}),
+  Launch launch{.program = nullptr,
                 .groups = groups,
                 .dtype = input_.dtype(),
                 .op = plan.op,
@@ -167,6 +165,10 @@ void Call::launch(Plan plan, const Tensor& output) const {
     }
   }
   for (const int gpu : mesh->gpus()) launch.streams.push_back(host().stream(gpu));
+  const bool zero_copy = has_zero_copy_form(plan.algorithm) && executor_->takes_zero_copy(launch);
+  launch.program = mesh->program_cache().get({plan.collective, plan.algorithm, groups.size,
+                                              static_cast<int>(options_.num_links), plan.sender,
+                                              plan.receiver, zero_copy});
 
   const bool may_be_long =
       mesh->own_device() || (mesh->gpus().empty() && (mesh->execution() == Execution::Concurrent ||

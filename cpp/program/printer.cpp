@@ -24,6 +24,7 @@ std::ostream& operator<<(std::ostream& out, const ProgramKey& key) {
   constexpr std::array kNames{"ring", "line", "direct", "one-shot"};
   const bool two_shot =
       key.collective == Collective::AllReduce && key.algorithm == Algorithm::Direct;
+  if (key.zero_copy) out << "zero-copy ";
   return out << (two_shot ? "two-shot" : kNames[static_cast<int>(key.algorithm)]) << ' '
              << key.collective << " on " << key.size << (key.size == 1 ? " rank" : " ranks");
 }
@@ -31,7 +32,8 @@ std::ostream& operator<<(std::ostream& out, const ProgramKey& key) {
 std::ostream& operator<<(std::ostream& out, const Location& location) {
   constexpr std::array kNames{"input", "output", "slot", "partial"};
   out << kNames[static_cast<int>(location.buffer)];
-  return location.is_slot() ? out << location.slot << '@' << location.rank : out;
+  if (location.is_slot()) out << location.slot;
+  return out << '@' << location.rank;
 }
 
 std::ostream& operator<<(std::ostream& out, const Step& step) {

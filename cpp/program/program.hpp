@@ -1,8 +1,11 @@
 // A collective is a program: for each rank of a group, a list of steps.
 //
-// Programs are size-free. They name chunks by index, and a launch says what each index means. A
-// rank touches its own input and output only; data reaches a peer through scratch slots, which are
-// written once and then signalled. So the same program runs between threads, GPUs or processes.
+// Programs are size-free. They name chunks by index, and a launch says what each index means.
+//
+// In a staged program a rank touches its own input and output only. Data reaches a peer through
+// scratch slots, which are written once and then signalled, so the program runs wherever peers
+// share a little memory. In a zero-copy program a rank reads its peers' inputs and writes their
+// outputs, between a signal that the peer has begun and one that tells the peer it is done.
 //
 // One pass over the steps is a round. A long call is cut into pieces and takes a round for each.
 // The pieces are dealt out to lanes, which have their own slots and semaphores, and each lane
@@ -42,6 +45,9 @@ enum class Algorithm : std::uint8_t {
   OneShot,  ///< all_reduce only.
 };
 
+/// Whether the algorithm has a zero-copy program beside its staged one.
+constexpr bool has_zero_copy_form(Algorithm algorithm) { return algorithm == Algorithm::Direct; }
+
 /// Everything that a program depends on: never a shape, a dtype or an address.
 struct ProgramKey {
   Collective collective = Collective::AllGather;
@@ -50,6 +56,7 @@ struct ProgramKey {
   int lanes = 1;
   int sender = 0;    ///< Of a broadcast or a point-to-point.
   int receiver = 0;  ///< Of a point-to-point.
+  bool zero_copy = false;
 
   auto operator<=>(const ProgramKey&) const = default;
 };
@@ -60,7 +67,7 @@ int chunk_count(const ProgramKey& key);
 Range contributors(const ProgramKey& key, int chunk);
 Range receivers(const ProgramKey& key, int chunk);
 
-/// Whether `from` may signal `to` and touch its slots.
+/// Whether `from` may signal `to` and touch its memory.
 bool linked(const ProgramKey& key, int from, int to);
 
 enum class Buffer : std::uint8_t {

@@ -36,13 +36,21 @@ struct Semaphore {
   bool raised() const { return waits < signals.size(); }
 };
 
+struct InputRead {
+  int reader;
+  int moment;
+  int stage;
+};
+
 struct Rank {
   std::size_t next_step = 0;
+  int stage = 0;  // Each signal and each wait ends one.
   Clock clock;
+  Clock last_visits;  // By peer, the last moment at which it touched this input or output.
   std::vector<Slot> slots;
-  std::vector<Symbol> output;    // By chunk.
-  std::vector<Semaphore> from;   // By signaller.
-  std::vector<int> stage_reads;  // The chunks of the input read since the last signal or wait.
+  std::vector<Symbol> output;                       // By chunk.
+  std::vector<std::vector<InputRead>> input_reads;  // By chunk, if the output may be the input.
+  std::vector<Semaphore> from;                      // By signaller.
 };
 
 class Verifier {
@@ -53,7 +61,9 @@ class Verifier {
     for (int r = 0; r < key_.size; ++r) {
       ranks_[r].clock.resize(key_.size);
       ranks_[r].clock[r] = 1;
+      ranks_[r].last_visits.resize(key_.size);
       ranks_[r].slots.resize(program.slots);
+      if (may_run_in_place(key_.collective)) ranks_[r].input_reads.resize(chunk_count(key_));
       ranks_[r].output.resize(chunk_count(key_), kUnwritten);
       ranks_[r].from.resize(key_.size);
     }
@@ -95,7 +105,7 @@ class Verifier {
 
   bool try_step(int r, const Step& step) {
     for (const int peer : step.peers) check_link(r, peer);
-    if (step.kind != Step::Kind::Reduce) ranks_[r].stage_reads.clear();
+    if (step.kind != Step::Kind::Reduce) ++ranks_[r].stage;
     if (step.kind == Step::Kind::Wait) return try_wait(ranks_[r], step.peers);
     if (step.kind == Step::Kind::Signal) {
       const auto clock = std::make_shared<const Clock>(ranks_[r].clock);
@@ -146,8 +156,11 @@ class Verifier {
       }
       write(r, step.chunk, destination, value);
     }
-    if (std::ranges::count(step.sources, Buffer::Input, &Location::buffer) > 0) {
-      ranks_[r].stage_reads.push_back(step.chunk);
+    // Only now, as a step reads each element before it writes it.
+    for (const Location& source : step.sources) {
+      if (source.is_slot() || !may_run_in_place(key_.collective)) continue;
+      ranks_[source.rank].input_reads[step.chunk].push_back(
+          {r, ranks_[r].clock[r], ranks_[r].stage});
     }
   }
 
@@ -157,17 +170,30 @@ class Verifier {
     return ranks_[location.rank].slots[location.slot];
   }
 
-  Symbol read(int r, int chunk, const Location& source) {
-    if (!source.is_slot()) {
-      if (source.buffer != Buffer::Input || source.rank != r) {
-        reject_step(r, "may read only slots and its own input");
-      }
-      if (!contributors(key_, chunk).contains(r)) reject_step(r, "has no such input chunk");
-      if (may_run_in_place(key_.collective) && ranks_[r].output[chunk] != kUnwritten) {
-        reject_step(r, "reads an input that its output may have replaced");
-      }
-      return Symbols::input(r);
+  /// The rank whose input or output `r` is about to touch.
+  Rank& visit(int r, const Location& shard) {
+    if (shard.rank == r) return ranks_[r];
+    if (!key_.zero_copy) reject_step(r, "is staged, and may touch only its own input and output");
+    check_link(r, shard.rank);
+    if (ranks_[r].clock[shard.rank] == 0) {
+      reject_step(r, "races: rank ", shard.rank, " may not have begun the call");
     }
+    ranks_[shard.rank].last_visits[r] = ranks_[r].clock[r];
+    return ranks_[shard.rank];
+  }
+
+  Symbol read_input(int r, int chunk, const Location& source) {
+    if (source.buffer != Buffer::Input) reject_step(r, "may read only slots and inputs");
+    const Rank& owner = visit(r, source);
+    if (!contributors(key_, chunk).contains(source.rank)) reject_step(r, "has no such input chunk");
+    if (may_run_in_place(key_.collective) && owner.output[chunk] != kUnwritten) {
+      reject_step(r, "reads an input that its output may have replaced");
+    }
+    return Symbols::input(source.rank);
+  }
+
+  Symbol read(int r, int chunk, const Location& source) {
+    if (!source.is_slot()) return read_input(r, chunk, source);
     const Slot& slot = slot_at(r, source);
     // A rank's own write counts once it has signalled, which ends the stage.
     const int passed = ranks_[r].clock[slot.writer] - (slot.writer == r ? 1 : 0);
@@ -186,15 +212,25 @@ class Verifier {
       slot = {value, chunk, destination.buffer, r, ranks_[r].clock[r]};
       return;
     }
-    if (destination.buffer != Buffer::Output || destination.rank != r) {
-      reject_step(r, "may write only slots and its own output");
+    if (destination.buffer != Buffer::Output) reject_step(r, "may write only slots and outputs");
+    Rank& owner = visit(r, destination);
+    if (!receivers(key_, chunk).contains(destination.rank)) {
+      reject_step(r, "has no such output chunk");
     }
-    if (!receivers(key_, chunk).contains(r)) reject_step(r, "has no such output chunk");
-    if (ranks_[r].output[chunk] != kUnwritten) reject_step(r, "writes its output twice");
-    if (may_run_in_place(key_.collective) && std::ranges::count(ranks_[r].stage_reads, chunk) > 0) {
-      reject_step(r, "races: its output may be the input that another step of the stage reads");
+    if (owner.output[chunk] != kUnwritten) reject_step(r, "writes an output twice");
+    if (may_run_in_place(key_.collective)) check_input_was_read(r, owner.input_reads[chunk]);
+    owner.output[chunk] = value;
+  }
+
+  void check_input_was_read(int r, const std::vector<InputRead>& reads) const {
+    for (const auto& [reader, moment, stage] : reads) {
+      if (reader == r && stage == ranks_[r].stage) {
+        reject_step(r, "races: its output may be the input that another step of the stage reads");
+      }
+      if (ranks_[r].clock[reader] < moment) {
+        reject_step(r, "races: its output may be the input that rank ", reader, " still reads");
+      }
     }
-    ranks_[r].output[chunk] = value;
   }
 
   Flow check_outputs(int chunk) {
@@ -225,6 +261,9 @@ class Verifier {
       if (ranks_[r].clock[peer] == 0) {
         reject("rank ", r, " never hears from rank ", peer, ", and may run into the next call");
       }
+      if (ranks_[r].clock[peer] < ranks_[r].last_visits[peer]) {
+        reject("rank ", r, " may finish while rank ", peer, " still uses its input or output");
+      }
     }
   }
 
@@ -248,19 +287,25 @@ bool reads_twins_of_its_writes(const std::vector<Step>& steps) {
   return twins_of_reads == writes;
 }
 
+int most_partial_slots(const Program& program) {
+  std::vector<int> counts(program.key.size);
+  for (const auto& steps : program.steps) {
+    for (const Step& step : steps) {
+      for (const Location& at : step.destinations) {
+        if (at.buffer == Buffer::Partial) ++counts[at.rank];
+      }
+    }
+  }
+  return std::ranges::max(counts);
+}
+
 }  // namespace
 
 VerifiedProgram::VerifiedProgram(Program program)
     : program_(std::move(program)),
       flows_(Verifier(program_).run()),
+      partial_slots_(most_partial_slots(program_)),
       has_twin_slots_(key().size == 2 &&
-                      std::ranges::all_of(program_.steps, reads_twins_of_its_writes)) {
-  for (const auto& steps : program_.steps) {
-    for (const Step& step : steps) {
-      for (const Location& source : step.sources)
-        uses_partials_ |= source.buffer == Buffer::Partial;
-    }
-  }
-}
+                      std::ranges::all_of(program_.steps, reads_twins_of_its_writes)) {}
 
 }  // namespace ttnn_ccl

@@ -16,6 +16,8 @@ namespace ttnn_ccl {
 ///  - Direct programs reduce in tree order. Rings and lines touch only neighbours.
 ///  - No schedule deadlocks, and none reads a slot before it is written.
 ///  - The steps between two signals or waits, a stage, may run in any order or all at once.
+///  - Only a zero-copy program touches a peer's input or output, and only once the peer has begun.
+///    No rank finishes before it knows that its peers are done with its input and its output.
 ///  - Where the output may be the input, each chunk is read before it is written.
 ///  - No rank can finish a round before all have begun it. A fast rank is thus at most one round
 ///    ahead, and two sets of slots keep any sequence of programs apart.
@@ -29,7 +31,9 @@ class VerifiedProgram {
   /// By chunk, what the verifier saw the program compute.
   const std::vector<Flow>& flows() const { return flows_; }
 
-  bool uses_partials() const { return uses_partials_; }
+  /// The most slots of any rank that hold partial results.
+  int partial_slots() const { return partial_slots_; }
+  bool uses_partials() const { return partial_slots_ > 0; }
 
   /// Whether there are two ranks, and each reads just the twins of the slots that it writes: those
   /// of the same number on the other rank. Twins may then trade places after every round, and one
@@ -40,7 +44,7 @@ class VerifiedProgram {
  private:
   Program program_;
   std::vector<Flow> flows_;
-  bool uses_partials_ = false;
+  int partial_slots_;
   bool has_twin_slots_;
 };
 

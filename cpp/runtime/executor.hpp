@@ -84,6 +84,10 @@ class Executor {
 
   virtual void run(const Launch& launch) = 0;
 
+  /// Whether to give `launch`, which has no program yet, a zero-copy one: devices run their own
+  /// steps, and each can reach all of these inputs and outputs.
+  virtual bool takes_zero_copy(const Launch& /*launch*/) const { return false; }
+
   /// Waits until every launch has finished, and throws if one of them has failed.
   virtual void synchronize() {}
 

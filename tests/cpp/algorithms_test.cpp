@@ -113,6 +113,19 @@ TEST(Direct, LoadsEveryLinkAlike) {
   }
 }
 
+TEST(ZeroCopy, LoadsTheLinksAsTheStagedProgramDoesAndHasNoSlots) {
+  for (int n = 1; n <= 9; ++n) {
+    std::vector<ProgramKey> keys = keys_for(Direct, n);
+    keys.insert(keys.end(), {{AllToAll, Direct, n},
+                             {Broadcast, Direct, n, 1, n / 2},
+                             {PointToPoint, Direct, n, 1, n - 1, 0}});
+    for (const ProgramKey& key : keys) {
+      EXPECT_EQ(VerifiedProgram(build_program(zero_copy(key))).program().slots, 0) << key;
+      EXPECT_EQ(traffic(zero_copy(key)), traffic(key)) << key;
+    }
+  }
+}
+
 TEST(Direct, OneShotOnOneRankIsAPlainCopy) {
   const Program program = build_program({AllReduce, OneShot, 1});
   EXPECT_EQ(program.slots, 0);

@@ -13,6 +13,11 @@ inline std::vector<ProgramKey> keys_for(Algorithm algorithm, int size) {
           {Collective::AllReduce, algorithm, size}};
 }
 
+inline ProgramKey zero_copy(ProgramKey key) {
+  key.zero_copy = true;
+  return key;
+}
+
 /// Every program that a group of `size` ranks can ask for.
 inline std::vector<ProgramKey> all_keys(int size) {
   using enum Algorithm;
@@ -20,6 +25,7 @@ inline std::vector<ProgramKey> all_keys(int size) {
   for (const Algorithm algorithm : {Ring, Line, Direct, OneShot}) {
     for (const ProgramKey& key : keys_for(algorithm, size)) keys.push_back(key);
   }
+  for (const ProgramKey& key : keys_for(Direct, size)) keys.push_back(zero_copy(key));
   return keys;
 }
 

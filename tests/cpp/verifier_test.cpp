@@ -190,11 +190,80 @@ TEST(Verifier, RefusesWhatLiesOutsideARanksReach) {
   };
   EXPECT_TRUE(refused(with_first_step([](Step& s) { s.chunk = 2; }), "names no chunk"));
   EXPECT_TRUE(refused(with_first_step([](Step& s) { s.chunk = 1; }), "no such input chunk"));
-  EXPECT_TRUE(refused(with_first_step([](Step& s) { s.sources[0].rank = 1; }), "its own input"));
-  EXPECT_TRUE(
-      refused(with_first_step([](Step& s) { s.destinations[0].rank = 1; }), "its own output"));
+  EXPECT_TRUE(refused(with_first_step([](Step& s) { s.sources[0].rank = 1; }), "is staged"));
+  EXPECT_TRUE(refused(with_first_step([](Step& s) { s.destinations[0].rank = 1; }), "is staged"));
+  EXPECT_TRUE(refused(with_first_step([](Step& s) { s.sources[0].buffer = Buffer::Output; }),
+                      "may read only slots and inputs"));
+  EXPECT_TRUE(refused(with_first_step([](Step& s) { s.destinations[0].buffer = Buffer::Input; }),
+                      "may write only slots and outputs"));
   EXPECT_TRUE(
       refused(with_first_step([](Step& s) { s.destinations[1].slot = 9; }), "names no slot"));
+}
+
+// A rank of these programs signals, waits, runs its step, signals and waits.
+Program zero_copy_program(Collective collective, int size) {
+  return build_program(zero_copy({collective, Direct, size}));
+}
+
+TEST(Verifier, RefusesAZeroCopyProgramWherePeersAreOutOfReach) {
+  for (const ProgramKey& key : keys_for(Direct, 4)) {
+    Program program = build_program(zero_copy(key));
+    program.key.algorithm = Ring;
+    EXPECT_TRUE(refused(program, "has no link to rank 2"));
+    program.key = key;
+    EXPECT_TRUE(refused(program, "is staged, and may touch only its own input and output"));
+  }
+}
+
+TEST(Verifier, RefusesToTouchAPeerThatMayNotHaveBegun) {
+  for (const Collective collective : {AllGather, ReduceScatter}) {  // One writes, and one reads.
+    Program program = zero_copy_program(collective, 2);
+    std::swap(program.steps[1][1], program.steps[1][2]);
+    EXPECT_TRUE(refused(program, "races: rank 0 may not have begun the call"));
+  }
+}
+
+TEST(Verifier, RefusesToLetARankFinishWhileAPeerUsesItsShards) {
+  for (const Collective collective : {AllGather, ReduceScatter}) {
+    Program signals_early = zero_copy_program(collective, 2);
+    std::swap(signals_early.steps[1][2], signals_early.steps[1][3]);
+    EXPECT_TRUE(refused(signals_early, "rank 0 may finish while rank 1 still uses"));
+
+    Program never_waits = zero_copy_program(collective, 2);
+    never_waits.steps[0].pop_back();
+    never_waits.steps[1].erase(never_waits.steps[1].begin() + 3);
+    EXPECT_TRUE(refused(never_waits, "rank 0 may finish while rank 1 still uses"));
+  }
+}
+
+TEST(Verifier, RefusesAnOutputThatTwoRanksWrite) {
+  Program program = zero_copy_program(AllGather, 2);
+  program.steps[1].insert(program.steps[1].begin() + 2, program.steps[0][2]);
+  EXPECT_TRUE(refused(program, "writes an output twice"));
+}
+
+TEST(Verifier, RefusesAChunkThatAPeerLacks) {
+  Program gather = zero_copy_program(AllGather, 2);
+  gather.steps[0][2].sources[0].rank = 1;
+  EXPECT_TRUE(refused(gather, "has no such input chunk"));
+
+  Program scatter = zero_copy_program(ReduceScatter, 2);
+  scatter.steps[0][2].destinations[0].rank = 1;
+  EXPECT_TRUE(refused(scatter, "has no such output chunk"));
+}
+
+// Rank 1 copies the input of rank 0 to a slot, and rank 0 sums into the output that may be that
+// input.
+TEST(Verifier, RefusesToOverwriteInPlaceWhatAPeerStillReads) {
+  Program program = zero_copy_program(AllReduce, 2);
+  program.slots = 1;
+  const Step copy{.sources = {{Buffer::Input, 0}}, .destinations = {{Buffer::Staging, 1}}};
+  program.steps[1].insert(program.steps[1].begin() + 2, copy);
+  EXPECT_TRUE(refused(program, "races: its output may be the input that rank 1 still reads"));
+
+  program.steps[1].insert(program.steps[1].begin() + 3, {.kind = Signal, .peers = {0}});
+  program.steps[0].insert(program.steps[0].begin() + 2, {.kind = Wait, .peers = {1}});
+  EXPECT_NO_THROW(VerifiedProgram{program});
 }
 
 /// Takes each item out of `items`, a part of `program`, in turn.

@@ -76,6 +76,7 @@ def test_bad_usage(command, message, capsys):
     [
         ("show --rank 4", "--rank 4 is out of range; use 0 to 3"),
         ("show --topology ring --strategy oneshot", "ONESHOT needs a link"),
+        ("show --topology ring --zero-copy", "is always staged"),
         ("bench --backend tpu", "backend 'tpu' is unknown"),
         ("bench --min 2M --max 1M", "--min 2 MiB is above --max 1 MiB"),
         ("bench --sizes 1K --max 1M", "give a list or a range"),
@@ -135,6 +136,12 @@ def test_show_a_direct_gather(show):
     assert text.startswith("direct all_gather on 3 ranks: 3 KiB of float32")
     assert all(f"rank {rank}: " in text for rank in range(3))
     assert bytes_by_link(text) == {(a, b): 1024 for a in range(3) for b in range(3) if a != b}
+
+
+def test_show_a_zero_copy_all_reduce(show):
+    text = show("--devices 2 --zero-copy")
+    assert text.startswith("zero-copy two-shot all_reduce on 2 ranks: 1 MiB of float32, 0 slots")
+    assert "reduce chunk 1: input@0 + input@1 -> output@0, output@1" in text
 
 
 @pytest.mark.parametrize(("dtype", "partial_bytes"), [("bfloat16", 2048), ("int16", 1024)])

@@ -48,6 +48,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=1,
         help="the lanes of each link (default: 1)",
     )
+    parser.add_argument(
+        "--zero-copy",
+        action="store_true",
+        help="the program for peers that reach each other's tensors",
+    )
     parser.add_argument("--rank", type=int, help="print only this rank's steps and links")
     parser.add_argument("--full", action="store_true", help="do not shorten a large program")
 
@@ -105,6 +110,7 @@ def run(args: argparse.Namespace) -> int:
         args.devices,
         count,
         dtype.itemsize,
+        args.zero_copy,
     )
     print(
         f"{program['title']}: {format_bytes(count * dtype.itemsize)} of {args.dtype.value}, "

@@ -36,6 +36,7 @@ class Failure {
 
 Arena::Layout layout_for(const Launch& launch) {
   const int lanes = launch.program->key().lanes;
+  if (launch.program->key().zero_copy) return {launch.groups.size, lanes, 0};
   const auto set_bytes = [&](std::int64_t elements) {
     return RankRunner::set_bytes_for(*launch.program, launch.dtype, elements);
   };
@@ -53,6 +54,8 @@ class ConcurrentExecutor final : public Executor {
     const std::scoped_lock lock(mutex_);
     delay_ = delay;
   }
+
+  bool takes_zero_copy(const Launch& /*launch*/) const override { return true; }
 
   void run(const Launch& launch) override {
     active_kernels();  // A bad TTNN_CCL_ISA must fail before anything is written.
@@ -108,12 +111,18 @@ class ConcurrentExecutor final : public Executor {
       hooks.after_wait();
     }
     RankRunner runner(arena, rank, std::move(hooks));
-    const RankCall call{*launch.program,
-                        launch.dtype,
-                        launch.op,
-                        launch.chunks_of(group),
-                        launch.input(group, rank),
-                        launch.output(group, rank)};
+    const auto of_group = [&](std::span<std::byte* const> shards) {
+      const auto size = static_cast<std::size_t>(launch.groups.size);
+      return shards.subspan(group * size, size);
+    };
+    const RankCall call{.program = *launch.program,
+                        .dtype = launch.dtype,
+                        .op = launch.op,
+                        .chunks = launch.chunks_of(group),
+                        .input = launch.input(group, rank),
+                        .output = launch.output(group, rank),
+                        .peer_inputs = of_group(launch.inputs),
+                        .peer_outputs = of_group(launch.outputs)};
     launch.fusion ? runner.run_fused(call, *launch.fusion, launch.epilogue(group, rank))
                   : runner.run(call);
   }

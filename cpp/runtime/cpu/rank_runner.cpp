@@ -16,12 +16,14 @@ std::int64_t slot_element_size(const VerifiedProgram& program, DType dtype) {
   return program.uses_partials() ? accumulator_size(dtype) : element_size(dtype);
 }
 
-/// Whether a step reads the very elements of the input that it writes as the output.
-bool is_in_place(const RankCall& call, const Chunk& chunk, const Step& step) {
+/// Whether a copy `from` one place `to` another would write the very elements that it reads.
+bool is_in_place(const RankCall& call, const Chunk& chunk, const Location& from,
+                 const Location& to) {
   const std::int64_t size = element_size(call.dtype);
-  return step.sources.front().buffer == Buffer::Input && chunk.input.run == chunk.count &&
+  return !from.is_slot() && !to.is_slot() && chunk.input.run == chunk.count &&
          chunk.output.run == chunk.count &&
-         call.input + chunk.input.offset * size == call.output + chunk.output.offset * size;
+         call.shard(from) + chunk.input.offset * size ==
+             call.shard(to) + chunk.output.offset * size;
 }
 
 /// Whether a step writes only a long output whose lines nobody has just read.
@@ -51,10 +53,14 @@ std::int64_t RankRunner::set_bytes_for(const VerifiedProgram& program, DType dty
 void RankRunner::run(const RankCall& call) {
   const StrictFloats strict;
   const std::int64_t longest = std::ranges::max(call.chunks, {}, &Chunk::count).count;
+  const Arena::Layout& layout = arena_.layout();
+  // Without slots to fit, a lane takes all of its share in one round.
   const std::int64_t piece_length =
-      arena_.layout().set_bytes / set_bytes_for(call.program, call.dtype, kLineBytes) * kLineBytes;
+      call.program.key().zero_copy
+          ? round_up(ceil_div(longest, layout.lanes), kLineBytes)
+          : layout.set_bytes / set_bytes_for(call.program, call.dtype, kLineBytes) * kLineBytes;
   for (std::int64_t piece = 0; piece * piece_length < longest; ++piece) {
-    run_round(call, static_cast<int>(piece % arena_.layout().lanes), piece, piece_length);
+    run_round(call, static_cast<int>(piece % layout.lanes), piece, piece_length);
   }
 }
 
@@ -83,7 +89,7 @@ void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
   const std::int64_t slot_bytes = piece_length * slot_element_size(call.program, call.dtype);
   const auto reduction = kernels::make_reduction(call.dtype, call.op, call.program.key().size);
   const auto address = [&](const Location& at) {
-    if (!at.is_slot()) return at.buffer == Buffer::Input ? call.input : call.output;
+    if (!at.is_slot()) return call.shard(at);
     // A core that writes the lines it has just read need not fetch them from its peer first.
     std::byte* const slots =
         call.program.has_twin_slots()
@@ -108,10 +114,9 @@ void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
       Transfer transfer(active_kernels(), call.dtype,
                         {reduction, sources <= 3 ? Order::Chains : Order::Tree, sources});
       for (const Location& at : step.sources) transfer.add_source(at.buffer, address(at));
-      const bool stays = sources == 1 && is_in_place(call, chunk, step);
       int destinations = 0;
       for (const Location& at : step.destinations) {
-        if (stays && at.buffer == Buffer::Output) continue;
+        if (sources == 1 && is_in_place(call, chunk, step.sources.front(), at)) continue;
         transfer.add_destination(at.buffer, address(at));
         ++destinations;
       }

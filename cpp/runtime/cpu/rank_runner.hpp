@@ -21,6 +21,15 @@ struct RankCall {
   /// The program's rank r is the arena's first_peer + r * peer_stride.
   int first_peer = 0;
   int peer_stride = 1;
+  /// By rank. Only a zero-copy program needs them.
+  std::span<std::byte* const> peer_inputs{};
+  std::span<std::byte* const> peer_outputs{};
+
+  std::byte* shard(const Location& at) const {
+    const bool is_input = at.buffer == Buffer::Input;
+    if (program.key().zero_copy) return (is_input ? peer_inputs : peer_outputs)[at.rank];
+    return is_input ? input : output;
+  }
 };
 
 /// Runs the steps of one rank, while its peers run theirs over the same arena.

@@ -1,0 +1,37 @@
+// Direct links, where ranks reach each other's inputs and outputs. Each chunk is one step, by one
+// rank: it reads the contributors' inputs and writes the receivers' outputs. That rank is the only
+// contributor of a chunk that is copied, and rank c for chunk c of a reduction.
+//
+// A link carries what it does in the staged program, but each byte of an input is read once, each
+// byte of an output is written once, and there are no slots.
+#include <utility>
+
+#include "algorithms/algorithms.hpp"
+#include "algorithms/builder.hpp"
+
+namespace ttnn_ccl {
+namespace {
+
+std::vector<Location> shards(Buffer buffer, Range ranks) {
+  std::vector<Location> locations;
+  for (auto rank = static_cast<int>(ranks.begin); rank < ranks.end; ++rank) {
+    locations.push_back({buffer, rank});
+  }
+  return locations;
+}
+
+}  // namespace
+
+Program build_zero_copy(const ProgramKey& key) {
+  Builder builder(key);
+  builder.handshake(1);
+  for (int chunk = 0; chunk < chunk_count(key); ++chunk) {
+    const Range from = contributors(key, chunk);
+    const int rank = from.size() == 1 ? static_cast<int>(from.begin) : chunk;
+    builder.reduce(rank, 1, chunk, shards(Buffer::Input, from),
+                   shards(Buffer::Output, receivers(key, chunk)));
+  }
+  return std::move(builder).finish();
+}
+
+}  // namespace ttnn_ccl
