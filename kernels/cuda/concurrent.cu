@@ -6,45 +6,80 @@
 namespace ttnn_ccl::kernels::cuda {
 namespace {
 
-template <int kCapacity>
-__global__ void __launch_bounds__(kRowThreads, 2)
+template <class Summed, int kCapacity>
+__global__ void __launch_bounds__(kLaneThreads, kBlocksPerMultiprocessor<kCapacity>)
     run_program(const __grid_constant__ ConcurrentCall<kCapacity> call) {
+  using OwnLoops = Loops<Summed, kCapacity>;
+  __shared__ LoadedPage page;
   const Schedule& schedule = call.schedule;
   const Lane lane(schedule, call.members);
   // The batch, in this group's numbering of chunks.
   const int first = static_cast<int>(call.batch.begin) - lane.group * schedule.chunks_per_group;
   const int end = min(first + static_cast<int>(call.batch.size()), schedule.chunks_per_group);
+  const auto chunk_at = [&](int i) {
+    return i >= first && i < end ? call.chunks[i - first] : Chunk{};
+  };
   std::int64_t longest = 0;
   for (int i = max(first, 0); i < end; ++i) {
     if (call.chunks[i - first].count > longest) longest = call.chunks[i - first].count;
   }
+  schedule.one_shot ? list_one_shot_operands(lane, page.operands) : load_page(lane, 0, page);
   await_previous_kernel();
   stall_if_delayed(lane);
 
   Rounds rounds(lane);
-  const std::int64_t piece_bytes = schedule.piece_bytes;
-  for (auto begin = blockIdx.x * piece_bytes; begin < longest; begin += gridDim.x * piece_bytes) {
-    const auto length = static_cast<int>(min(piece_bytes, longest - begin));
-    const bool in_time =
-        schedule.one_shot ? run_one_shot_round<AnyReduction>(lane, begin, length, rounds.take())
-                          : run_round<AnyReduction>(
-                                lane, {call.chunks, first, end, begin, 0, length}, rounds.take());
-    if (!in_time) return;
+  if (peers_have_left(lane)) return;
+  const int stride = gridDim.x * schedule.piece_bytes;
+  std::int64_t begin = blockIdx.x * schedule.piece_bytes;
+  if (schedule.one_shot) {
+    for (; begin < longest; begin += stride) {
+      const auto length =
+          static_cast<int>(min(std::int64_t{schedule.piece_bytes}, longest - begin));
+      if (!run_one_shot_round<OwnLoops>(lane, page.operands, begin, length, rounds.take())) return;
+    }
+    return;
   }
+  while (begin < longest) {
+    // Without slots to fit, one round takes all of the lane's pieces.
+    const Pieces pieces{begin, schedule.zero_copy ? longest : begin + stride, schedule.piece_bytes,
+                        stride};
+    if (!run_round<OwnLoops>(lane, page, chunk_at, pieces, rounds.take())) return;
+    begin = pieces.end;
+  }
+}
+
+template <int kCapacity>
+auto collective_kernel(Reduction reduction) {
+  // The sums' own loops would not fit in the registers of the kernel for a large mesh.
+  if constexpr (kCapacity == kSmallMesh) {
+    if (reduction.op == ReduceType::Sum && std::ranges::count(kUsualFloats, reduction.dtype) > 0) {
+      return visit_float_format(
+          reduction.dtype, []<class Format>(Format) { return run_program<Format, kCapacity>; });
+    }
+  }
+  return run_program<AnyFormat, kCapacity>;
 }
 
 }  // namespace
 
 template <int kCapacity>
 cudaError_t launch(const ConcurrentCall<kCapacity>& call, const Grid& grid) {
-  return launch_on(run_program<kCapacity>, call, grid);
+  return launch_on(collective_kernel<kCapacity>(call.schedule.reduction), call, grid);
 }
 
 template cudaError_t launch(const ConcurrentCall<kSmallMesh>&, const Grid&);
 template cudaError_t launch(const ConcurrentCall<kLargeMesh>&, const Grid&);
 
+template <int kCapacity>
 cudaError_t limit_to_collective_occupancy(int& blocks) {
-  return limit_to_occupancy(blocks, run_program<kSmallMesh>, run_program<kLargeMesh>);
+  for (const DType dtype : kUsualFloats) {
+    const auto status = limit_to_occupancy(blocks, collective_kernel<kCapacity>({dtype}));
+    if (status != cudaSuccess) return status;
+  }
+  return limit_to_occupancy(blocks, run_program<AnyFormat, kCapacity>);
 }
+
+template cudaError_t limit_to_collective_occupancy<kSmallMesh>(int&);
+template cudaError_t limit_to_collective_occupancy<kLargeMesh>(int&);
 
 }  // namespace ttnn_ccl::kernels::cuda

@@ -17,8 +17,13 @@
 
 namespace ttnn_ccl::kernels::cuda {
 
-inline constexpr int kMaxLanes = 32;
-inline constexpr int kSlotSetBytes = 128 << 10;
+inline constexpr int kLaneThreads = 512;
+inline constexpr int kMaxPieceBytes = 128 << 10;
+
+/// The kernels for a small mesh take all registers of a multiprocessor, to have many loads in
+/// flight. The others take half, so that more devices fit on a GPU.
+template <int kCapacity>
+inline constexpr int kBlocksPerMultiprocessor = kCapacity == kSmallMesh ? 1 : 2;
 
 /// What one round of a one-shot all-reduce brings to a block from all ranks together.
 inline constexpr int kOneShotBytes = 16 << 10;
@@ -29,14 +34,24 @@ struct alignas(16) Parcel {
 };
 inline constexpr int kParcelBytes = 8;
 
-/// One lane of one device. It starts as zeros.
+/// The most sums of 256 squares that a row in registers has.
+inline constexpr int kShortRowRuns = 32;
+
+/// For the lanes of a device that share a row of a fused all-reduce.
+struct alignas(128) SharedRow {
+  std::uint32_t arrivals;
+  std::uint32_t uses;                        ///< Of `square_sums`.
+  std::uint64_t square_sums[kShortRowRuns];  ///< A float32, and above it a flag that counts uses.
+};
+
+/// One lane of one device. It starts as zeros. The lanes' slots come after all of these.
 struct alignas(128) LaneMemory {
   std::uint64_t rounds;
   std::uint64_t one_shot_rounds;
-  std::uint32_t arrivals;  ///< Of the lanes that share a row of a fused all-reduce.
+  std::uint32_t abandoned;  ///< Set by any block of the group that gives up waiting.
+  SharedRow shared_row;
   alignas(128) std::uint64_t semaphores[kMaxDevices];  ///< By signaller.
   Parcel inbox[2][kOneShotBytes / kParcelBytes];
-  std::byte slots[2][kSlotSetBytes];
 };
 
 /// In host memory that kernels can write.
@@ -46,26 +61,39 @@ struct Status {
 };
 
 /// A Location, or for a signal or a wait the peer and its count within the round.
-struct FlatOperand {
+struct alignas(8) FlatOperand {
   Buffer buffer;
   std::uint8_t rank;
   std::uint16_t index;
+  std::uint16_t partials_before;  ///< How many of the rank's slots below this one are wide.
 };
 
 struct alignas(16) FlatStep {
   Step::Kind kind;
+  bool has_partials;
   std::uint16_t chunk;
   std::uint16_t sources;  ///< Or peers.
   std::uint16_t destinations;
-  std::uint32_t first_operand;
-  std::uint32_t stage_steps;  ///< The reductions from here to the next signal or wait.
+  std::uint16_t first_operand;
+  std::uint16_t stage_steps;  ///< The reductions from here to a signal, a wait or the page's end.
+};
+
+inline constexpr int kPageSteps = 128;
+inline constexpr int kPageOperands = 2 * kMaxDevices;  ///< The most that one step has.
+
+/// As many of a rank's steps as a block keeps in shared memory at a time.
+struct Page {
+  int step_count;
+  FlatStep steps[kPageSteps];
+  FlatOperand operands[kPageOperands];
 };
 
 /// A program in the GPU's memory.
 struct FlatProgram {
-  const FlatStep* steps;
-  const FlatOperand* operands;
-  const std::uint32_t* first_steps;  ///< By rank, and one more for the end.
+  const Page* pages;  ///< By rank.
+  int pages_per_rank;
+  int most_steps;  ///< Of any page.
+  int most_operands;
 };
 
 struct Member {
@@ -80,12 +108,15 @@ struct Schedule {
   FlatProgram program;
   Reduction reduction;
   bool one_shot;
+  bool zero_copy;
   bool several_launches;  ///< Peers may then be on other GPUs.
   int chunks_per_group;
   int access_bytes;  ///< A power of two up to kPackBytes, to which all rows are aligned.
-  int piece_bytes;   ///< Of a chunk, in one round.
-  int slot_bytes;
-  int widening;  ///< The accumulator's size over the element's.
+  int piece_bytes;   ///< What a lane takes of a chunk before it is the next lane's turn.
+  int slot_bytes;    ///< A slot of partial results has `widening` times as many.
+  int slot_set_bytes;
+  int max_lanes;  ///< In each device's memory.
+  int widening;   ///< The accumulator's size over the element's.
   int first_device;
   int delayed_device;  ///< See Delay.
   std::uint64_t delay_ns;
@@ -105,7 +136,7 @@ struct ConcurrentCall {
 };
 
 /// Lanes take turns at batches of rows. With fewer rows than lanes, several lanes sum a part of a
-/// row each, and the last to finish runs the epilogue.
+/// row each. Each finishes its part of a short row, and the last to arrive finishes any other.
 template <int kCapacity>
 struct ConcurrentFusedCall {
   Schedule schedule;
@@ -132,7 +163,9 @@ cudaError_t launch(const ConcurrentFusedCall<kCapacity>& call, const Grid& grid)
 
 // These lower `blocks` to what a multiprocessor of the current GPU holds of the kernels at once.
 // Asking also loads the kernels, which must not be left until one of them is spinning.
+template <int kCapacity>
 cudaError_t limit_to_collective_occupancy(int& blocks);
+template <int kCapacity>
 cudaError_t limit_to_fused_occupancy(int& blocks);
 
 }  // namespace ttnn_ccl::kernels::cuda

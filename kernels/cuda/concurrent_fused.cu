@@ -2,26 +2,32 @@
 #include "kernels/cuda/grid.cuh"
 #include "kernels/cuda/interpreter.cuh"
 #include "kernels/cuda/one_shot.cuh"
-#include "kernels/cuda/row.cuh"
+#include "kernels/cuda/short_rows.cuh"
 
 namespace ttnn_ccl::kernels::cuda {
 namespace {
 
+static_assert(kLaneThreads == kRowThreads);
+
 /// Sums bytes [begin, end) into the output. Direct sums do not depend on where chunks are cut.
-template <class Format>
-__device__ __forceinline__ bool sum_range(const Lane& lane, Rounds& rounds, std::int64_t begin,
-                                          std::int64_t end) {
+template <class Loops>
+__device__ __forceinline__ bool sum_range(const Lane& lane, LoadedPage& page, Rounds& rounds,
+                                          std::int64_t begin, std::int64_t end) {
   const Schedule& schedule = lane.schedule;
   const int chunks = schedule.chunks_per_group;
   while (begin < end) {
     const auto span =
         static_cast<int>(min(end - begin, std::int64_t{schedule.piece_bytes} * chunks));
     const int length = ((span + chunks - 1) / chunks + kPackBytes - 1) / kPackBytes * kPackBytes;
+    const auto chunk_at = [&](int index) {
+      const int count = min(span - index * length, length);
+      const Window window = Window::dense(begin + index * length, count);
+      return Chunk{count, window, window};
+    };
     const bool in_time =
         schedule.one_shot
-            ? run_one_shot_round<Format>(lane, begin, span, rounds.take())
-            : run_round<Format>(lane, {nullptr, 0, chunks, begin, begin + span, length},
-                                rounds.take());
+            ? run_one_shot_round<Loops>(lane, page.operands, begin, span, rounds.take())
+            : run_round<Loops>(lane, page, chunk_at, {0, length, length, length}, rounds.take());
     if (!in_time) return false;
     begin += span;
   }
@@ -43,26 +49,43 @@ __device__ bool arrives_last(std::uint32_t& arrivals, int lanes) {
 }
 
 template <class Format, int kCapacity>
-__global__ void __launch_bounds__(kRowThreads, 2)
+__global__ void __launch_bounds__(kLaneThreads, kBlocksPerMultiprocessor<kCapacity>)
     run_fused(const __grid_constant__ ConcurrentFusedCall<kCapacity> call) {
+  using OwnLoops = Loops<Format, kCapacity, /*kOnlyDirectSums=*/true>;
+  __shared__ LoadedPage page;
   const Lane lane(call.schedule, call.members);
   const Epilogue& device = call.devices[lane.group * lane.size() + lane.rank];
   const std::int64_t row_bytes = device.width * sizeof(typename Format::Stored);
   const int sharers = call.lanes_per_row;
+  call.schedule.one_shot ? list_one_shot_operands(lane, page.operands) : load_page(lane, 0, page);
   await_previous_kernel();
   stall_if_delayed(lane);
 
   Rounds rounds(lane);
+  if (peers_have_left(lane)) return;
   for (std::int64_t batch = blockIdx.x / sharers; batch * call.batch_rows < device.rows;
        batch += gridDim.x / sharers) {
     const Range rows{batch * call.batch_rows, min((batch + 1) * call.batch_rows, device.rows)};
     const std::int64_t start = rows.begin * row_bytes;
     const std::int64_t bytes = rows.size() * row_bytes;
-    const std::int64_t part = sharers == 1 ? bytes : round_up(ceil_div(bytes, sharers), kPackBytes);
-    const std::int64_t begin = blockIdx.x % sharers * part;
-    if (device.residual) prefetch(device.residual + start + begin, min(part, bytes - begin));
-    if (!sum_range<Format>(lane, rounds, start + begin, start + min(begin + part, bytes))) return;
-    if (sharers > 1 && !arrives_last(lane.self().lanes[batch].arrivals, sharers)) continue;
+    const std::int64_t share = sharers == 1 ? bytes : round_up(ceil_div(bytes, sharers), kRunBytes);
+    const Range part{blockIdx.x % sharers * share, min((blockIdx.x % sharers + 1) * share, bytes)};
+    const std::int64_t begin = start + part.begin;
+    if (device.residual) prefetch(device.residual + begin, min(part.size(), row_bytes));
+    if (!sum_range<OwnLoops>(lane, page, rounds, begin, start + part.end)) return;
+
+    const auto shared_row = [&]() -> SharedRow& { return lane.self().lanes[batch].shared_row; };
+    if constexpr (kIsNarrow<Format> && kCapacity == kSmallMesh) {  // The others lack the registers.
+      if (has_short_rows(call.fusion, device, call.aligned)) {
+        if (sharers > 1) {
+          finish_shared_row<Format>(lane, call.fusion, device, batch, part, shared_row());
+        } else {
+          finish_short_rows<Format>(call.fusion, device, rows);
+        }
+        continue;
+      }
+    }
+    if (sharers > 1 && !arrives_last(shared_row().arrivals, sharers)) continue;
     for (auto row = rows.begin; row < rows.end; ++row) {
       finish_row<Format>(call.fusion, device, row, device.z, call.aligned);
     }
@@ -85,13 +108,16 @@ cudaError_t launch(const ConcurrentFusedCall<kCapacity>& call, const Grid& grid)
 template cudaError_t launch(const ConcurrentFusedCall<kSmallMesh>&, const Grid&);
 template cudaError_t launch(const ConcurrentFusedCall<kLargeMesh>&, const Grid&);
 
+template <int kCapacity>
 cudaError_t limit_to_fused_occupancy(int& blocks) {
-  for (const DType dtype : {DType::BFloat16, DType::Float16, DType::Float32}) {
-    const auto status = limit_to_occupancy(blocks, fused_kernel<kSmallMesh>(dtype),
-                                           fused_kernel<kLargeMesh>(dtype));
+  for (const DType dtype : kUsualFloats) {
+    const auto status = limit_to_occupancy(blocks, fused_kernel<kCapacity>(dtype));
     if (status != cudaSuccess) return status;
   }
   return cudaSuccess;
 }
+
+template cudaError_t limit_to_fused_occupancy<kSmallMesh>(int&);
+template cudaError_t limit_to_fused_occupancy<kLargeMesh>(int&);
 
 }  // namespace ttnn_ccl::kernels::cuda

@@ -3,11 +3,13 @@
 
 #include <algorithm>
 
-#include "kernels/cuda/fused.hpp"
 #include "kernels/cuda/lane.cuh"
 #include "kernels/cuda/launch.cuh"
 
 namespace ttnn_ccl::kernels::cuda {
+
+/// These have kernels of their own.
+inline constexpr DType kUsualFloats[] = {DType::BFloat16, DType::Float16, DType::Float32};
 
 /// Carries a lane's count of rounds from call to call.
 class Rounds {
@@ -30,20 +32,17 @@ class Rounds {
 template <class Call>
 cudaError_t launch_on(void (*kernel)(Call), const Call& call, const Grid& grid) {
   const Blocks blocks{.grid = dim3(grid.lanes, grid.devices),
-                      .threads = kRowThreads,
+                      .threads = kLaneThreads,
                       .cooperative = grid.cooperative};
   return start(kernel, call, blocks, grid.queue);
 }
 
-template <class... Kernels>
-cudaError_t limit_to_occupancy(int& blocks, Kernels... kernels) {
-  for (const void* kernel : {reinterpret_cast<const void*>(kernels)...}) {
-    int fit = 0;
-    const auto status = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&fit, kernel, kRowThreads, 0);
-    if (status != cudaSuccess) return status;
-    blocks = std::min(blocks, fit);
-  }
-  return cudaSuccess;
+template <class Call>
+cudaError_t limit_to_occupancy(int& blocks, void (*kernel)(Call)) {
+  int fit = 0;
+  const auto status = cudaOccupancyMaxActiveBlocksPerMultiprocessor(&fit, kernel, kLaneThreads, 0);
+  blocks = std::min(blocks, fit);
+  return status;
 }
 
 }  // namespace ttnn_ccl::kernels::cuda

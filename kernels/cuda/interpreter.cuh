@@ -1,84 +1,120 @@
 // One round of a verified program, by one block, with semaphores between the stages.
 #pragma once
 
+#include "kernels/cuda/lane.cuh"
 #include "kernels/cuda/step.cuh"
 
 namespace ttnn_ccl::kernels::cuda {
 
-/// The bytes of each chunk that a round moves.
-struct Piece {
-  /// Null if the chunks are just consecutive slices of [begin, end), in both input and output.
-  const Chunk* chunks;
-  int first_chunk;  ///< The index of chunks[0].
-  int end_chunk;
+/// The page of its program that a block is on. Tables in global memory would cost trips to L2 in
+/// every stage, since each wait empties L1.
+struct LoadedPage {
+  int step_count;
+  FlatStep steps[kPageSteps];
+  Operand operands[kPageOperands];
+};
+
+__device__ __forceinline__ std::byte* address_of(const Lane& lane, FlatOperand operand) {
+  const Member& owner = lane.members[operand.rank];
+  if (operand.buffer == Buffer::Input) return owner.input;
+  if (operand.buffer == Buffer::Output) return owner.output;
+  const int slots_before = operand.index + operand.partials_before * (lane.schedule.widening - 1);
+  return lane.slots(operand.rank) + slots_before * lane.schedule.slot_bytes;
+}
+
+/// Programs never change, so this need not wait for the kernel before.
+__device__ __forceinline__ void load_page(const Lane& lane, int index, LoadedPage& loaded) {
+  static_assert(kPageOperands <= kLaneThreads && kPageSteps <= kLaneThreads);
+  const FlatProgram& program = lane.schedule.program;
+  const Page& page = program.pages[lane.rank * program.pages_per_rank + index];
+  if (threadIdx.x == 0) loaded.step_count = page.step_count;
+  if (threadIdx.x < program.most_steps) loaded.steps[threadIdx.x] = page.steps[threadIdx.x];
+  if (threadIdx.x < program.most_operands) {
+    const FlatOperand operand = page.operands[threadIdx.x];
+    loaded.operands[threadIdx.x] = {address_of(lane, operand), operand};
+  }
+  __syncthreads();
+}
+
+/// The bytes of each chunk that a round moves: `length` from `begin`, from `begin + stride`, and so
+/// on up to `end`. Slots hold just one such piece.
+struct Pieces {
   std::int64_t begin;
   std::int64_t end;
   int length;
+  int stride;
 };
 
-/// The verifier has shown that the steps of a stage are independent, so the warps share them out.
-template <class Summed>
-__device__ __forceinline__ void run_stage(const Lane& lane, const FlatStep* steps, int step_count,
-                                          const Piece& piece, int slot_set) {
-  constexpr int kTileBytes = 32 * kPackBytes;
-  const Schedule& schedule = lane.schedule;
-  const int tiles = (piece.length + kTileBytes - 1) / kTileBytes;
-  for (int item = threadIdx.x / 32; item < step_count * tiles; item += blockDim.x / 32) {
-    const FlatStep step = steps[item / tiles];
-    const int tile_start = item % tiles * kTileBytes;
-    if (step.chunk < piece.first_chunk || step.chunk >= piece.end_chunk) continue;
-    const Chunk* chunk = piece.chunks ? piece.chunks + (step.chunk - piece.first_chunk) : nullptr;
-    const std::int64_t begin = piece.begin + (chunk ? 0 : std::int64_t{step.chunk} * piece.length);
-    const std::int64_t left = (chunk ? chunk->count : piece.end) - begin - tile_start;
-    if (left <= 0) continue;
-    const int tile_bytes =
-        min(left < kTileBytes ? static_cast<int>(left) : kTileBytes, piece.length - tile_start);
-    const int bytes = min(schedule.access_bytes, tile_bytes & -tile_bytes);
-    for (int offset = threadIdx.x % 32 * bytes; offset < tile_bytes; offset += 32 * bytes) {
-      const std::int64_t at = begin + tile_start + offset;
-      run_step<Summed>({.members = lane.members,
-                        .operands = schedule.program.operands + step.first_operand,
-                        .arrived = nullptr,
-                        .input = lane.self().input + (chunk ? locate(chunk->input, at) : at),
-                        .output = lane.self().output + (chunk ? locate(chunk->output, at) : at),
-                        .sources = step.sources,
-                        .destinations = step.destinations,
-                        .slot_set = slot_set,
-                        .slot_bytes = schedule.slot_bytes,
-                        .in_slot = tile_start + offset,
-                        .widening = schedule.widening},
-                       schedule.reduction, bytes);
+/// The verifier has shown that the steps of a stage are independent, so teams of warps share them
+/// out. `chunk_at(index)` gives a chunk, measured in bytes.
+template <class Loops, class ChunkAt>
+__device__ __forceinline__ void run_stage(const Schedule& schedule, const LoadedPage& page,
+                                          int first, int step_count, const ChunkAt& chunk_at,
+                                          const Pieces& pieces, int slot_set) {
+  const int team_threads = max(kLaneThreads >> (32 - __clz(step_count - 1)), kWarpThreads);
+  const int team_shift = __ffs(team_threads) - 1;
+  for (int i = threadIdx.x >> team_shift; i < step_count; i += kLaneThreads >> team_shift) {
+    for (std::int64_t begin = pieces.begin; begin < pieces.end; begin += pieces.stride) {
+      const FlatStep step = page.steps[first + i];
+      const Chunk chunk = chunk_at(step.chunk);
+      if (begin >= chunk.count) break;
+      const Transfer transfer{.operands = page.operands + step.first_operand,
+                              .sources = step.sources,
+                              .destinations = step.destinations,
+                              .input = chunk.input,
+                              .output = chunk.output,
+                              .begin = begin,
+                              .slot_set_offset = slot_set * schedule.slot_set_bytes,
+                              .slot_bytes = schedule.slot_bytes,
+                              .thread = static_cast<int>(threadIdx.x) & (team_threads - 1),
+                              .threads = team_threads};
+      const auto length = static_cast<int>(min(chunk.count - begin, std::int64_t{pieces.length}));
+      run_step<Loops>(transfer, length, schedule, step.has_partials);
     }
   }
 }
 
 /// Returns false, in all threads, if a wait ran out.
-template <class Summed>
-__device__ __forceinline__ bool run_round(const Lane& lane, const Piece& piece,
+__device__ __forceinline__ bool run_semaphores(const Lane& lane, const LoadedPage& page,
+                                               const FlatStep& step, std::uint64_t round) {
+  const bool has_peer = threadIdx.x < step.sources;
+  const FlatOperand peer = page.operands[step.first_operand + (has_peer ? threadIdx.x : 0)].flat;
+  const std::uint64_t count = round << 16 | peer.index;
+  if (step.kind == Step::Kind::Signal) {
+    __syncthreads();  // So that one thread's release covers the whole block's reads and writes.
+    if (has_peer) raise(lane, lane.memory(peer.rank).semaphores[lane.rank], count);
+    return true;
+  }
+  const auto raised = [&] {
+    return count_of(lane, lane.memory(lane.rank).semaphores[peer.rank]) >= count;
+  };
+  if (!__syncthreads_and(!has_peer || spin_until(lane, peer.rank, raised))) return false;
+  stall_if_delayed(lane);
+  return true;
+}
+
+/// A program of one page must be in `page` already. Returns false, in all threads, if a wait ran
+/// out.
+template <class Loops, class ChunkAt>
+__device__ __forceinline__ bool run_round(const Lane& lane, LoadedPage& page,
+                                          const ChunkAt& chunk_at, const Pieces& pieces,
                                           std::uint64_t round) {
-  const FlatProgram& program = lane.schedule.program;
-  const FlatStep* const end = program.steps + program.first_steps[lane.rank + 1];
-  for (const FlatStep* next = program.steps + program.first_steps[lane.rank]; next != end;) {
-    const FlatStep step = *next;
-    if (step.kind == Step::Kind::Reduce) {
-      run_stage<Summed>(lane, next, step.stage_steps, piece, round % 2);
-      next += step.stage_steps;
-      continue;
+  const int pages = lane.schedule.program.pages_per_rank;
+  for (int index = 0; index < pages; ++index) {
+    if (pages > 1) {
+      __syncthreads();
+      load_page(lane, index, page);
     }
-    ++next;
-    const bool has_peer = threadIdx.x < step.sources;
-    const FlatOperand peer = program.operands[step.first_operand + (has_peer ? threadIdx.x : 0)];
-    const std::uint64_t count = round << 16 | peer.index;
-    if (step.kind == Step::Kind::Signal) {
-      __syncthreads();  // So that one thread's release covers the whole block's writes.
-      if (has_peer) raise(lane, lane.memory(peer.rank).semaphores[lane.rank], count);
-      continue;
+    for (int next = 0; next < page.step_count;) {
+      const FlatStep step = page.steps[next];
+      if (step.kind == Step::Kind::Reduce) {
+        run_stage<Loops>(lane.schedule, page, next, step.stage_steps, chunk_at, pieces, round % 2);
+        next += step.stage_steps;
+      } else {
+        if (!run_semaphores(lane, page, step, round)) return false;
+        ++next;
+      }
     }
-    const auto raised = [&] {
-      return count_of(lane, lane.memory(lane.rank).semaphores[peer.rank]) >= count;
-    };
-    if (!__syncthreads_and(!has_peer || spin_until(lane, peer.rank, raised))) return false;
-    stall_if_delayed(lane);
   }
   return true;
 }

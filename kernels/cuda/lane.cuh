@@ -23,6 +23,11 @@ struct Lane {
   __device__ int size() const { return schedule.groups.size; }
   __device__ const Member& self() const { return members[rank]; }
   __device__ LaneMemory& memory(int of_rank) const { return members[of_rank].lanes[blockIdx.x]; }
+  /// The first of the two sets.
+  __device__ std::byte* slots(int of_rank) const {
+    return reinterpret_cast<std::byte*>(members[of_rank].lanes + schedule.max_lanes) +
+           blockIdx.x * 2 * schedule.slot_set_bytes;
+  }
 };
 
 __device__ inline std::uint64_t nanoseconds() {
@@ -37,6 +42,9 @@ __device__ inline void stall_if_delayed(const Lane& lane) {
     __nanosleep(200);
   }
 }
+
+/// To blame for a wait within a device, which only another block's wait for a peer can hold up.
+inline constexpr int kNobody = -1;
 
 /// Spins until `ready()`, which may change the `peer` to blame. Returns false at the timeout, or
 /// soon after any other block's.
@@ -56,14 +64,24 @@ __device__ __forceinline__ bool spin_until(const Lane& lane, const int& peer, co
     volatile Status& status = *lane.schedule.status;
     if (waited < lane.schedule.timeout_ns && status.failed == 0) continue;
     // The late device finds its peers gone in the end, but must not blame them.
-    if (status.failed == 0 || waited >= lane.schedule.timeout_ns / 2) {
+    if (peer != kNobody && (status.failed == 0 || waited >= lane.schedule.timeout_ns / 2)) {
       status.awaited[lane.device()] = lane.schedule.groups.device(lane.group, peer) + 1;
+    }
+    for (int rank = 0; rank < lane.size(); ++rank) {
+      atomic_store<MemoryOrder::Relaxed>(lane.memory(rank).abandoned, 1);
     }
     __threadfence_system();
     status.failed = 1;
     return false;
   }
   return true;
+}
+
+/// Whether a zero-copy call must not begin, in all threads. Peers that gave up leave their signals
+/// behind, but their inputs and outputs may hold other tensors by now.
+__device__ inline bool peers_have_left(const Lane& lane) {
+  if (!lane.schedule.zero_copy) return false;
+  return __syncthreads_or(atomic_load<MemoryOrder::Relaxed>(lane.memory(lane.rank).abandoned));
 }
 
 // A semaphore is no wider in scope than the peers are far.

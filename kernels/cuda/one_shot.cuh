@@ -5,12 +5,12 @@
 // No rank finishes a round before all have begun it, so two inboxes in turn are enough.
 #pragma once
 
-#include "kernels/cuda/fused.hpp"
+#include "kernels/cuda/lane.cuh"
 #include "kernels/cuda/step.cuh"
 
 namespace ttnn_ccl::kernels::cuda {
 
-inline constexpr int kParcelsPerThread = kOneShotBytes / kParcelBytes / kRowThreads;
+inline constexpr int kParcelsPerThread = kOneShotBytes / kParcelBytes / kLaneThreads;
 
 __device__ __forceinline__ void send(Parcel* to, uint2 data, std::uint64_t flag) {
   asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};"
@@ -35,11 +35,60 @@ __device__ __forceinline__ uint2 load_bytes(const std::byte* from, int count) {
   return bits_as<uint2>(word);
 }
 
+/// The data of one round from all ranks, without the flags.
+__device__ __forceinline__ std::byte* arrived_bytes() {
+  __shared__ alignas(kPackBytes) std::byte bytes[kOneShotBytes];
+  return bytes;
+}
+
+/// Writes the operands of the one step that reduces what has arrived.
+__device__ __forceinline__ void list_one_shot_operands(const Lane& lane, Operand* operands) {
+  const int rank = threadIdx.x;
+  if (rank < lane.size()) {
+    operands[rank] = {arrived_bytes() + rank * lane.schedule.slot_bytes,
+                      {.buffer = Buffer::Staging}};
+  } else if (rank == lane.size()) {
+    operands[rank] = {lane.self().output, {.buffer = Buffer::Output}};
+  }
+}
+
+template <class Loops>
+__device__ __forceinline__ void reduce_arrived(const Lane& lane, const Operand* operands,
+                                               std::int64_t begin, int length) {
+  const Schedule& schedule = lane.schedule;
+  if constexpr (!Loops::kTakesAny) {
+    using Format = typename Loops::Format;
+    const int divisor = Loops::kHasHopsAndMeans ? schedule.reduction.divisor : 1;
+    if (schedule.access_bytes == kPackBytes && length % kPackBytes == 0 && lane.size() > 1 &&
+        has_pack_loop<Loops>(lane.size(), divisor)) {
+      static_assert(kOneShotBytes / 2 <= kLaneThreads * kPackBytes);
+      const int at = threadIdx.x * kPackBytes;
+      if (at >= length) return;
+      const auto sum = scaled_sum<kBundle>(divisor, [&](int rank) {
+        const std::byte* const from = arrived_bytes() + rank * schedule.slot_bytes + at;
+        return widen<Format>(rank < lane.size() ? load_raw(from, kPackBytes)
+                                                : negative_zeros<Format>());
+      });
+      return store_raw(lane.self().output + begin + at, narrow<Format>(sum), kPackBytes);
+    }
+  }
+  const Window whole = Window::dense(begin, length);
+  run_general_loop<Loops>({.operands = operands,
+                           .sources = lane.size(),
+                           .destinations = 1,
+                           .input = whole,
+                           .output = whole,
+                           .thread = static_cast<int>(threadIdx.x),
+                           .threads = kLaneThreads},
+                          {0, length, schedule.access_bytes}, schedule.reduction);
+}
+
 /// Reduces `length` bytes from `begin`. Returns false, in all threads, if a wait ran out.
-template <class Summed>
-__device__ __forceinline__ bool run_one_shot_round(const Lane& lane, std::int64_t begin, int length,
+template <class Loops>
+__device__ __forceinline__ bool run_one_shot_round(const Lane& lane, const Operand* operands,
+                                                   std::int64_t begin, int length,
                                                    std::uint64_t round) {
-  __shared__ alignas(kPackBytes) uint2 arrived[kOneShotBytes / kParcelBytes];
+  auto* const arrived = reinterpret_cast<uint2*>(arrived_bytes());
   const Schedule& schedule = lane.schedule;
   const int pitch = schedule.slot_bytes / kParcelBytes;
   const unsigned words = (length + kParcelBytes - 1) / kParcelBytes;
@@ -61,7 +110,7 @@ __device__ __forceinline__ bool run_one_shot_round(const Lane& lane, std::int64_
   };
   TTNN_UNROLL
   for (unsigned i = 0; i < kParcelsPerThread; ++i) {
-    const unsigned item = i * kRowThreads + threadIdx.x;
+    const unsigned item = i * kLaneThreads + threadIdx.x;
     items[i] = {static_cast<int>(item / words), static_cast<int>(item % words)};
   }
 
@@ -100,20 +149,12 @@ __device__ __forceinline__ bool run_one_shot_round(const Lane& lane, std::int64_
 
   // A flag left from the last time round would pass for a new one.
   if (flag <= 2) {
-    for (int i = threadIdx.x; i < kOneShotBytes / kParcelBytes; i += kRowThreads)
+    for (int i = threadIdx.x; i < kOneShotBytes / kParcelBytes; i += kLaneThreads)
       send(inbox + i, {}, 0);
     __threadfence_system();
   }
 
-  const int bytes = min(schedule.access_bytes, length & -length);
-  for (int at = threadIdx.x * bytes; at < length; at += kRowThreads * bytes) {
-    run_step<Summed>({.arrived = reinterpret_cast<const std::byte*>(arrived) + at,
-                      .output = lane.self().output + begin + at,
-                      .sources = lane.size(),
-                      .destinations = 1,
-                      .slot_bytes = schedule.slot_bytes},
-                     schedule.reduction, bytes);
-  }
+  reduce_arrived<Loops>(lane, operands, begin, length);
   __syncthreads();
   return true;
 }

@@ -12,7 +12,7 @@ if(TTNN_CCL_HAS_CUDA)
   target_compile_options(test_kernels PRIVATE --expt-relaxed-constexpr -fmad=false)
   target_sources(ttnn_ccl_tests PRIVATE $<TARGET_OBJECTS:test_kernels>)
   target_compile_definitions(ttnn_ccl_tests PRIVATE TTNN_CCL_HAS_CUDA)
-  # For NVIDIA's own FP8 and FP4 encoders.
+  # For NVIDIA's own FP8 and FP4 encoders, and its allocators.
   target_include_directories(ttnn_ccl_tests SYSTEM PRIVATE ${CUDAToolkit_INCLUDE_DIRS})
 endif()
 

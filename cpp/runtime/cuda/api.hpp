@@ -19,6 +19,11 @@ Gpu require_usable(int gpu);
 /// See kernels::cuda::Queue.
 bool runs_hopper_code(int gpu);
 
+/// Whether enabling peer access has opened this memory to the other GPUs. That holds for
+/// cudaMalloc's, but not for pools and mapped ranges, such as torch's expandable segments. Null
+/// counts as open.
+bool peers_can_access(const std::byte* memory);
+
 void synchronize(int gpu);
 bool is_capturing(cudaStream_t stream);
 

@@ -2,6 +2,7 @@
 #include "kernels/cuda/concurrent.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <mutex>
 #include <set>
@@ -22,15 +23,27 @@ using kernels::cuda::Schedule;
 // Less than this for a lane to move is not worth another block.
 constexpr std::int64_t kMinPieceBytes = 2048;
 
+// What a lane sums of a zero-copy fused all-reduce before it finishes those rows. With less, the
+// waits show. With more, the sums leave L2 before they are read.
+constexpr std::int64_t kFusedBatchBytes = std::int64_t{256} << 10;
+
 /// Sets the longest piece that the workspace has room for, and the size of a slot.
 void fit_pieces(const Launch& launch, Schedule& schedule) {
-  const int widening = launch.program->uses_partials() ? schedule.widening : 1;
+  const VerifiedProgram& program = *launch.program;
+  const int slots = program.program().slots + program.partial_slots() * (schedule.widening - 1);
   const int room = schedule.one_shot ? kernels::cuda::kOneShotBytes / launch.groups.size
-                                     : kernels::cuda::kSlotSetBytes /
-                                           std::max(launch.program->program().slots, 1);
-  const int alignment = room / widening >= 512 ? 512 : kPackBytes;  // What a warp moves at once.
-  schedule.piece_bytes = room / widening / alignment * alignment;
-  schedule.slot_bytes = schedule.piece_bytes * widening;
+                                     : std::min(schedule.slot_set_bytes / std::max(slots, 1),
+                                                kernels::cuda::kMaxPieceBytes);
+  const int alignment = room >= 512 ? 512 : kPackBytes;  // What a warp moves at once.
+  schedule.slot_bytes = schedule.piece_bytes = room / alignment * alignment;
+}
+
+/// Whether the loops for whole packs, which count them in 32 bits, can step from row to row.
+bool has_countable_packs(const Chunk& bytes) {
+  return std::ranges::all_of(std::array{bytes.input, bytes.output}, [&](const Window& window) {
+    return window.run >= bytes.count ||
+           bytes.count / window.run * window.stride / kPackBytes <= UINT32_MAX;
+  });
 }
 
 class ConcurrentExecutor final : public Executor {
@@ -54,10 +67,19 @@ class ConcurrentExecutor final : public Executor {
 
   void abandon() override { std::atomic_ref(workspace_.status()->failed).store(1); }
 
+  bool takes_zero_copy(const Launch& launch) const override {
+    if (is_one_of_several_processes_) return false;
+    return !several_launches_ || (std::ranges::all_of(launch.inputs, peers_can_access) &&
+                                  std::ranges::all_of(launch.outputs, peers_can_access));
+  }
+
   void run(const Launch& launch) override {
     const std::scoped_lock lock(mutex_);
     raise_failure();
-    with_capacity(launch, [&](auto capacity) {
+    const std::size_t entries = workspace_.is_crowded()
+                                    ? kMaxDevices
+                                    : std::max(launch.inputs.size(), launch.chunks.size());
+    with_capacity(entries, [&](auto capacity) {
       if (launch.fusion) return run_fused<capacity>(launch, *launch.fusion);
       const std::int64_t chunks = std::ssize(launch.chunks);
       for (std::int64_t batch = 0; batch * capacity < chunks; ++batch) {
@@ -91,8 +113,9 @@ class ConcurrentExecutor final : public Executor {
     call.batch = chunks;
     for (std::int64_t i = 0; i < chunks.size(); ++i) {
       call.chunks[i] = in_bytes(launch.chunks[chunks.begin + i], launch.dtype);
+      const int widest = has_countable_packs(call.chunks[i]) ? kPackBytes : kPackBytes / 2;
       schedule.access_bytes =
-          std::min(schedule.access_bytes, access_bytes(call.chunks[i], addresses));
+          std::min({schedule.access_bytes, widest, access_bytes(call.chunks[i], addresses)});
       longest = std::max(longest, call.chunks[i].count);
     }
     if (longest == 0) return;
@@ -100,7 +123,7 @@ class ConcurrentExecutor final : public Executor {
     const std::int64_t wanted = std::max<std::int64_t>(
         launch.program->key().lanes,
         longest / std::min<std::int64_t>(kMinPieceBytes, schedule.piece_bytes));
-    const auto lanes = static_cast<int>(std::min<std::int64_t>(wanted, workspace_.max_lanes()));
+    const auto lanes = static_cast<int>(std::min<std::int64_t>(wanted, workspace_.staging_lanes()));
     schedule.piece_bytes = static_cast<int>(
         std::min<std::int64_t>(schedule.piece_bytes, round_up(ceil_div(longest, lanes), 512)));
     start(launch, call, lanes);
@@ -119,11 +142,13 @@ class ConcurrentExecutor final : public Executor {
     if (rows == 0) return;
     const std::int64_t row_bytes = launch.epilogues.front().width * element_size(launch.dtype);
     const std::int64_t round_bytes = std::int64_t{schedule.piece_bytes} * schedule.chunks_per_group;
-    const int max_lanes = workspace_.max_lanes();
+    // The epilogue is more work than the sum, and so is worth more blocks.
+    const int max_lanes = schedule.zero_copy ? workspace_.max_lanes() : workspace_.staging_lanes();
     const std::int64_t parts = ceil_div(row_bytes, std::min(kMinPieceBytes, round_bytes));
     call.lanes_per_row = static_cast<int>(std::clamp<std::int64_t>(max_lanes / rows, 1, parts));
     call.batch_rows =
-        std::clamp<std::int64_t>(round_bytes / row_bytes, 1, ceil_div(rows, max_lanes));
+        std::clamp<std::int64_t>((schedule.zero_copy ? kFusedBatchBytes : round_bytes) / row_bytes,
+                                 1, ceil_div(rows, max_lanes));
     const std::int64_t batches = std::min<std::int64_t>(ceil_div(rows, call.batch_rows), max_lanes);
     start(launch, call, static_cast<int>(batches) * call.lanes_per_row);
   }
@@ -133,10 +158,13 @@ class ConcurrentExecutor final : public Executor {
     schedule.groups = launch.groups;
     schedule.reduction = kernels::make_reduction(launch.dtype, launch.op, launch.groups.size);
     schedule.one_shot = launch.program->key().algorithm == Algorithm::OneShot;
+    schedule.zero_copy = launch.program->key().zero_copy;
     schedule.several_launches = several_launches_;
     schedule.chunks_per_group = launch.chunks_per_group();
     schedule.access_bytes = kPackBytes;
     schedule.widening = accumulator_size(launch.dtype) / element_size(launch.dtype);
+    schedule.slot_set_bytes = workspace_.slot_set_bytes();
+    schedule.max_lanes = workspace_.max_lanes();
     schedule.delayed_device = delay_.device;
     schedule.delay_ns = std::chrono::nanoseconds(delay_.length).count();
     schedule.timeout_ns = std::chrono::nanoseconds(timeout_).count();

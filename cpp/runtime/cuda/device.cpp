@@ -5,6 +5,7 @@
 #include "kernels/cuda/launch.hpp"
 #include "runtime/cuda/api.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/cuda/driver.hpp"
 #include "runtime/fork.hpp"
 
 namespace ttnn_ccl::cuda {
@@ -78,6 +79,15 @@ bool runs_hopper_code(int gpu) {
   bool hopper = false;
   check(kernels::cuda::runs_hopper_code(hopper), "loading the kernels");
   return known[gpu] = hopper;
+}
+
+// Legacy IPC takes just the memory that comes from cudaMalloc.
+bool peers_can_access(const std::byte* memory) {
+  static auto* const ask = from_driver<decltype(cuPointerGetAttribute)>("cuPointerGetAttribute");
+  int from_malloc = 0;
+  return memory == nullptr || (ask(&from_malloc, CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE,
+                                   reinterpret_cast<CUdeviceptr>(memory)) == CUDA_SUCCESS &&
+                               from_malloc != 0);
 }
 
 void synchronize(int gpu) {

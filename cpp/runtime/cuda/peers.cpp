@@ -1,28 +1,18 @@
 #include "runtime/cuda/peers.hpp"
 
-#include <cuda.h>
-#include <dlfcn.h>
-
+#include <algorithm>
 #include <bit>
 #include <condition_variable>
 #include <cstring>
 
 #include "core/error.hpp"
+#include "runtime/cuda/driver.hpp"
 
 namespace ttnn_ccl::cuda {
 namespace {
 
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
-
-/// The runtime has no waits on memory. The driver is not linked, as there may be none.
-template <class Function>
-Function* from_driver(const char* name) {
-  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
-  void* function = driver == nullptr ? nullptr : dlsym(driver, name);
-  if (function == nullptr) fail<Error>("the CUDA driver lacks ", name, "; update it");
-  return reinterpret_cast<Function*>(function);
-}
 
 void check_driver(CUresult result) {
   if (result != CUDA_SUCCESS)
@@ -89,6 +79,14 @@ std::vector<std::byte*> Peers::share(std::byte* own, std::int64_t bytes) {
   }
   group_.meet(signature);  // No kernel may start to wait for a rank that could not open a handle.
   return all;
+}
+
+int Peers::least(int own) {
+  group_.meet(shm::Signature("sizing the GPUs' workspaces"), std::array<std::int64_t, 1>{own});
+  for (int rank = 0; rank < options().size; ++rank) {
+    own = std::min(own, static_cast<int>(group_.words_of(rank)[0]));
+  }
+  return own;
 }
 
 Peers::Counts& Peers::counts(int rank) const {

@@ -29,6 +29,9 @@ class Peers {
   /// with whole allocations of the library's own: IPC refuses torch's expandable segments.
   std::vector<std::byte*> share(std::byte* own, std::int64_t bytes);
 
+  /// The least that any rank gives. All ranks must call this together.
+  int least(int own);
+
   void begin_call(cudaStream_t stream);
   /// What follows on `stream` waits until every rank's stream has come this far.
   void barrier(cudaStream_t stream);

@@ -2,17 +2,18 @@
 
 #include <algorithm>
 #include <set>
+#include <span>
 #include <utility>
 
 #include "core/error.hpp"
+#include "runtime/cuda/pages.hpp"
 #include "runtime/cuda/peers.hpp"
 
 namespace ttnn_ccl::cuda {
 namespace {
 
-using kernels::cuda::FlatOperand;
-using kernels::cuda::FlatStep;
 using kernels::cuda::LaneMemory;
+using kernels::cuda::Page;
 
 /// Copies `contents`, or zeros if null, and waits for that alone: not for the caller's streams.
 void fill(int gpu, void* to, const void* contents, std::int64_t bytes) {
@@ -40,65 +41,58 @@ void enable_peer_access(int gpu, int peer) {
   }
 }
 
-struct Tables {
-  std::vector<FlatStep> steps;
-  std::vector<FlatOperand> operands;
-  std::vector<std::uint32_t> first_steps{0};
-
-  void add_rank(const std::vector<Step>& own, int group_size) {
-    std::vector<std::uint16_t> signals(group_size);
-    std::vector<std::uint16_t> waits(group_size);
-    for (const Step& step : own) {
-      steps.push_back(
-          {.kind = step.kind,
-           .chunk = static_cast<std::uint16_t>(step.chunk),
-           .sources = static_cast<std::uint16_t>(step.sources.size() + step.peers.size()),
-           .destinations = static_cast<std::uint16_t>(step.destinations.size()),
-           .first_operand = static_cast<std::uint32_t>(operands.size()),
-           .stage_steps = 0});
-      for (const Location& at : step.sources) add_operand(at.buffer, at.rank, at.slot);
-      for (const Location& at : step.destinations) add_operand(at.buffer, at.rank, at.slot);
-      auto& counts = step.kind == Step::Kind::Signal ? signals : waits;
-      for (const int peer : step.peers) add_operand({}, peer, ++counts[peer]);
-    }
-    std::uint32_t run = 0;
-    for (auto i = steps.size(); i-- > first_steps.back();) {
-      steps[i].stage_steps = run = steps[i].kind == Step::Kind::Reduce ? run + 1 : 0;
-    }
-    first_steps.push_back(steps.size());
-  }
-
-  void add_operand(Buffer buffer, int rank, int index) {
-    operands.push_back(
-        {buffer, static_cast<std::uint8_t>(rank), static_cast<std::uint16_t>(index)});
-  }
-};
+/// How many blocks of the kernels with this capacity the current GPU runs at once.
+template <int kCapacity>
+int resident_blocks(int multiprocessors) {
+  int blocks = kMaxDevices;
+  check(kernels::cuda::limit_to_collective_occupancy<kCapacity>(blocks), "loading the kernels");
+  check(kernels::cuda::limit_to_fused_occupancy<kCapacity>(blocks), "loading the kernels");
+  return blocks * multiprocessors;
+}
 
 }  // namespace
 
 Workspace::Workspace(std::vector<int> gpus, Peers* peers) : gpus_(std::move(gpus)), peers_(peers) {
   const OutsideCapture outside;
   const std::set<int> distinct(gpus_.begin(), gpus_.end());
-  for (const int gpu : distinct) require_usable(gpu);
+  is_crowded_ = gpus_.size() > kernels::cuda::kSmallMesh;
+  for (const int gpu : distinct) {
+    is_crowded_ |= std::ranges::count(gpus_, gpu) > require_usable(gpu).multiprocessors;
+  }
   for (const int gpu : distinct) {
     const DeviceGuard guard(gpu);
     for (const int peer : distinct) {
       if (peer != gpu) enable_peer_access(gpu, peer);
     }
-    int blocks = kMaxDevices;
-    check(kernels::cuda::limit_to_collective_occupancy(blocks), "loading the kernels");
-    check(kernels::cuda::limit_to_fused_occupancy(blocks), "loading the kernels");
-    blocks *= require_usable(gpu).multiprocessors;
+    const int multiprocessors = require_usable(gpu).multiprocessors;
+    int blocks = resident_blocks<kernels::cuda::kLargeMesh>(multiprocessors);
+    if (!is_crowded_) {
+      blocks = std::min(blocks, resident_blocks<kernels::cuda::kSmallMesh>(multiprocessors));
+    }
     const auto sharers = static_cast<int>(std::ranges::count(gpus_, gpu));
     if (sharers > blocks) {
       fail("open_mesh_device: cuda:", gpu, " cannot run ", sharers,
            " devices at once; use at most ", blocks, ", or tiled execution");
     }
-    max_lanes_ = std::min(max_lanes_, blocks / std::max(sharers, 1));
+    // A device with a GPU of its own leaves half of it free. Two meshes can then wait side by side,
+    // in whichever order each GPU has started their kernels.
+    max_lanes_ = std::clamp(blocks / std::max(sharers, 2), 1, max_lanes_);
   }
+  if (peers_ != nullptr) max_lanes_ = peers_->least(staging_lanes());
 
   status_ = std::static_pointer_cast<kernels::cuda::Status>(
       allocate_mapped(gpus_.front(), sizeof *status_));
+}
+
+int Workspace::slot_set_bytes() const {
+  constexpr int kSetBytesOfAllLanes = 8 << 20;
+  constexpr int kMaxSetBytes = 512 << 10;
+  return std::min(kSetBytesOfAllLanes / staging_lanes() / 1024 * 1024, kMaxSetBytes);
+}
+
+std::int64_t Workspace::bytes_per_device() const {
+  return max_lanes_ * std::int64_t{sizeof(LaneMemory)} +
+         std::int64_t{2} * staging_lanes() * slot_set_bytes();
 }
 
 std::byte* Workspace::keep(int gpu, std::int64_t bytes, const void* contents) {
@@ -109,7 +103,7 @@ std::byte* Workspace::keep(int gpu, std::int64_t bytes, const void* contents) {
 
 const std::vector<LaneMemory*>& Workspace::lanes(AxisSet axes) {
   if (const auto found = lanes_.find(axes); found != lanes_.end()) return found->second;
-  const auto bytes = static_cast<std::int64_t>(max_lanes_ * sizeof(LaneMemory));
+  const std::int64_t bytes = bytes_per_device();
   std::vector<std::byte*> memories;
   memories.reserve(gpus_.size());
   for (const int gpu : gpus_) memories.push_back(keep(gpu, bytes, nullptr));
@@ -125,19 +119,15 @@ const kernels::cuda::FlatProgram& Workspace::program(int gpu, const VerifiedProg
   key.lanes = 1;  // All lanes have the same steps.
   if (const auto found = programs_.find({gpu, key}); found != programs_.end()) return found->second;
 
-  Tables tables;
-  for (const auto& own : program.program().steps) tables.add_rank(own, key.size);
-  const auto upload = [&]<class Entry>(const std::vector<Entry>& entries) {
-    return reinterpret_cast<const Entry*>(
-        keep(gpu, entries.size() * sizeof(Entry), entries.data()));
-  };
-  const kernels::cuda::FlatProgram flat{upload(tables.steps), upload(tables.operands),
-                                        upload(tables.first_steps)};
-  return programs_[{gpu, key}] = flat;
+  const PagedProgram paged(program.program());
+  const auto bytes = std::as_bytes(std::span(paged.pages));
+  const auto* pages = reinterpret_cast<const Page*>(keep(gpu, std::ssize(bytes), bytes.data()));
+  return programs_[{gpu, key}] = {pages, paged.pages_per_rank, paged.most_steps,
+                                  paged.most_operands};
 }
 
 void Workspace::reset() {
-  const auto bytes = static_cast<std::int64_t>(max_lanes_ * sizeof(LaneMemory));
+  const std::int64_t bytes = bytes_per_device();
   for (const auto& [axes, by_device] : lanes_) {
     for (std::size_t i = 0; i < gpus_.size(); ++i) fill(gpus_[i], by_device[i], nullptr, bytes);
   }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <map>
 #include <memory>
 #include <vector>
@@ -20,6 +21,13 @@ class Workspace {
 
   /// The most lanes for which every block of every device is resident at once.
   int max_lanes() const { return max_lanes_; }
+  /// How many of them have slots. A plain collective takes no more than these.
+  int staging_lanes() const { return std::min(max_lanes_, kMaxStagingLanes); }
+  /// A round moves as much with few lanes as with many, since its waits take as long.
+  int slot_set_bytes() const;
+
+  /// Whether there are too many devices for the kernels of a small mesh.
+  bool is_crowded() const { return is_crowded_; }
 
   /// By device. Each way of grouping the mesh has its own, as its groups count their own rounds.
   const std::vector<kernels::cuda::LaneMemory*>& lanes(AxisSet axes);
@@ -32,11 +40,16 @@ class Workspace {
   void reset();
 
  private:
+  static constexpr int kMaxLanes = 64;
+  static constexpr int kMaxStagingLanes = 32;
+
+  std::int64_t bytes_per_device() const;
   std::byte* keep(int gpu, std::int64_t bytes, const void* contents);
 
   std::vector<int> gpus_;
   Peers* peers_;
-  int max_lanes_ = kernels::cuda::kMaxLanes;
+  bool is_crowded_ = false;
+  int max_lanes_ = kMaxLanes;
   std::shared_ptr<kernels::cuda::Status> status_;
   std::vector<std::shared_ptr<std::byte>> allocations_;
   std::map<AxisSet, std::vector<kernels::cuda::LaneMemory*>> lanes_;

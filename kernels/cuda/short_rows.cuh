@@ -1,0 +1,195 @@
+// The epilogue of the usual rows: 16-bit tensors and weights, aligned, with no bias and at most
+// 8,192 elements. They stay in registers from the load of the sum, in `device.z`, to the last
+// store.
+//
+// The squares are summed in the order that epilogue.cuh gives, so the bits are those of row.cuh.
+#pragma once
+
+#include "kernels/cuda/lane.cuh"
+#include "kernels/cuda/row.cuh"
+
+namespace ttnn_ccl::kernels::cuda {
+
+inline constexpr int kOctetsPerThread = 2;
+inline constexpr int kRunBytes = kWarpThreads * kPackBytes;
+static_assert(kOctetsPerThread * kSquareSums == kShortRowRuns && kShortRowRuns == kWarpThreads);
+
+__device__ __forceinline__ bool has_short_rows(const Fusion& fusion, const Epilogue& device,
+                                               bool aligned) {
+  return aligned && device.bias == nullptr && device.weight != nullptr && !fusion.float32_weight &&
+         device.width <= kOctetsPerThread * 8 * kRowThreads;
+}
+
+/// One thread's octets of the sum and of the residual, counted from its first.
+class Addends {
+ public:
+  struct Loaded {
+    Raw sum;
+    Raw residual;
+  };
+
+  __device__ Addends(const Epilogue& device, std::int64_t first_octet)
+      : z_(reinterpret_cast<Raw*>(device.z) + first_octet),
+        residual_(reinterpret_cast<const Raw*>(device.residual ? device.residual : device.z) +
+                  first_octet),
+        has_residual_(device.residual != nullptr) {}
+
+  /// Zeros, unless the octet `exists`.
+  __device__ Loaded load(unsigned octet, bool exists) const {
+    Loaded loaded{};
+    if (exists) loaded.sum = __ldcg(z_ + octet);
+    if (exists && has_residual_) loaded.residual = __ldcs(residual_ + octet);
+    return loaded;
+  }
+
+  /// Returns z. It is streamed, like the residual, to leave L2 to the sums that have yet to be
+  /// read.
+  template <class Format>
+  __device__ Raw add_and_store(const Loaded& loaded, unsigned octet, bool exists) const {
+    const Raw z = has_residual_ ? add_rounded<Format>(loaded.sum, loaded.residual) : loaded.sum;
+    if (exists && has_residual_) __stcs(z_ + octet, z);
+    return z;
+  }
+
+ private:
+  Raw* z_;
+  const Raw* residual_;
+  bool has_residual_;
+};
+
+__device__ __forceinline__ Raw load_weight(const Epilogue& device, Columns at) {
+  return at.count > 0 ? load_raw(device.weight + at.first * 2, kPackBytes) : Raw{};
+}
+
+/// One level of sum_over_lanes for two sums at once. Lanes without the bit `distance` go on with
+/// `a`.
+__device__ __forceinline__ float sum_either(float a, float b, int distance) {
+  const bool takes_b = (threadIdx.x & distance) != 0;
+  return (takes_b ? b : a) + __shfl_xor_sync(kWholeWarp, takes_b ? a : b, distance);
+}
+
+/// By one block, two rows at a time, while the next two are on their way.
+template <class Format, Quantization kQuantization>
+__device__ __forceinline__ void finish_short_rows(const Fusion& fusion, const Epilogue& device,
+                                                  Range rows) {
+  constexpr int kRows = 2;
+  __shared__ float running_sums[2][kRows * kSquareSums];  // Two in turn, so one barrier is enough.
+  const auto octets = static_cast<unsigned>(device.width) / 8;
+  const auto row_count = static_cast<unsigned>(rows.size());
+  const auto columns = [&](int k) {
+    const unsigned octet = k * kRowThreads + threadIdx.x;
+    return Columns{octet * 8, octet < octets ? 8 : 0, true};
+  };
+  const auto each_octet = [&](unsigned first_row, const auto& use) {
+    TTNN_UNROLL
+    for (int r = 0; r < kRows; ++r) {
+      TTNN_UNROLL
+      for (int k = 0; k < kOctetsPerThread; ++k) {
+        use(r, k, (first_row + r) * octets + k * kRowThreads,
+            first_row + r < row_count && columns(k).count > 0);
+      }
+    }
+  };
+  const Addends addends(device, rows.begin * octets + threadIdx.x);
+  Addends::Loaded loaded[kRows][kOctetsPerThread];
+  const auto load = [&](int r, int k, unsigned octet, bool exists) {
+    loaded[r][k] = addends.load(octet, exists);
+  };
+
+  each_octet(0, load);
+  const Raw weights[] = {load_weight(device, columns(0)), load_weight(device, columns(1))};
+  const float multiplier = multiplier_for(kQuantization, scale_of(fusion, device));
+  const float inverse_width = 1.0F / (octets * 8);
+  const int lane = threadIdx.x % kWarpThreads;
+  for (unsigned first_row = 0; first_row < row_count; first_row += kRows) {
+    Raw z[kRows][kOctetsPerThread];
+    each_octet(first_row, [&](int r, int k, unsigned octet, bool exists) {
+      z[r][k] = addends.add_and_store<Format>(loaded[r][k], octet, exists);
+    });
+    each_octet(first_row + kRows, load);
+
+    // The four runs of a warp share their shuffles: lane 2k + r ends up with that of z[r][k].
+    const auto squares = [&](int r, int k) { return sum_squares<Format>(widen<Format>(z[r][k])); };
+    const float run = sum_over_lanes<4>(sum_either(sum_either(squares(0, 0), squares(1, 0), 1),
+                                                   sum_either(squares(0, 1), squares(1, 1), 1), 2));
+    const float running_sum = sum_over_lanes<2, 4>(run);
+    float* const sums = running_sums[first_row / kRows % 2];
+    if (lane < kRows) sums[lane * kSquareSums + threadIdx.x / kWarpThreads] = running_sum;
+    __syncthreads();
+    // Each half of a warp finds the factor of one row.
+    const float factor =
+        narrow_inverse_rms(sum_over_lanes<1, kSquareSums>(sums[lane]), inverse_width, fusion.eps);
+    const float factors[] = {__shfl_sync(kWholeWarp, factor, 0),
+                             __shfl_sync(kWholeWarp, factor, kSquareSums)};
+
+    each_octet(first_row, [&](int r, int k, unsigned /*octet*/, bool exists) {
+      const std::int64_t row = rows.begin + (first_row + r);
+      store_norm<Format>(normalize(widen<Format>(z[r][k]), factors[r], widen<Format>(weights[k])),
+                         kQuantization, multiplier, fusion, device, row * (octets * 8), row,
+                         {columns(k).first, exists ? 8 : 0, true});
+    });
+  }
+  if constexpr (kQuantization == Quantization::Nvfp4) {
+    for (auto row = rows.begin; row < rows.end; ++row) {
+      pad_scales(device.scales, scale_grid(fusion, device), row, threadIdx.x, kRowThreads);
+    }
+  }
+}
+
+template <class Format>
+__device__ __forceinline__ void finish_short_rows(const Fusion& fusion, const Epilogue& device,
+                                                  Range rows) {
+  using enum Quantization;
+  if (fusion.quantization == Fp8) return finish_short_rows<Format, Fp8>(fusion, device, rows);
+  if (fusion.quantization == Nvfp4) return finish_short_rows<Format, Nvfp4>(fusion, device, rows);
+  finish_short_rows<Format, None>(fusion, device, rows);
+}
+
+/// By several blocks, each of which takes the whole runs in its `bytes` of the row. A warp posts
+/// its run's sum of squares in `shared` with a flag beside it, and polls for the others.
+template <class Format>
+__device__ __forceinline__ void finish_shared_row(const Lane& lane, const Fusion& fusion,
+                                                  const Epilogue& device, std::int64_t row,
+                                                  Range bytes, SharedRow& shared) {
+  const int at = static_cast<int>(bytes.begin) + threadIdx.x * kPackBytes;
+  const int run = at / kRunBytes;
+  if (run * kRunBytes >= bytes.end) return;
+  const Columns columns{at / 2, at < bytes.end ? 8 : 0, true};
+  const Addends addends(device, (row * device.width + columns.first) / 8);
+  const Addends::Loaded loaded = addends.load(0, columns.count > 0);
+  const Raw weight = load_weight(device, columns);
+  const std::uint32_t uses = atomic_load<MemoryOrder::Relaxed, Scope::Gpu>(shared.uses);
+  const float multiplier = multiplier_for(fusion.quantization, scale_of(fusion, device));
+
+  const Octet z = widen<Format>(addends.add_and_store<Format>(loaded, 0, columns.count > 0));
+  const float own = sum_over_lanes(sum_squares<Format>(z));
+  const std::uint64_t flag = __shfl_sync(kWholeWarp, uses + 1, 0);
+  const int polled = threadIdx.x % kWarpThreads;
+  std::uint64_t& entry = shared.square_sums[polled];
+  // The first warp also posts zeros for the runs that the row lacks, so that no old flag stays.
+  if (polled == run || (run == 0 && polled * kRunBytes >= device.width * 2)) {
+    atomic_store<MemoryOrder::Relaxed, Scope::Gpu>(
+        entry, flag << 32 | __float_as_uint(polled == run ? own : 0));
+  }
+  std::uint64_t posted = 0;
+  const bool in_time = spin_until(lane, int{kNobody}, [&] {
+    posted = atomic_load<MemoryOrder::Relaxed, Scope::Gpu>(entry);
+    return posted >> 32 == flag;
+  });
+  if (!__all_sync(kWholeWarp, in_time)) return;
+  // Every warp has read the count, as it has posted the flag that comes of it.
+  if (at == 0) atomic_store<MemoryOrder::Relaxed, Scope::Gpu>(shared.uses, flag);
+
+  const float running_sum = sum_over_lanes<kSquareSums>(__uint_as_float(posted));
+  const float factor = narrow_inverse_rms(sum_over_lanes<1, kSquareSums>(running_sum),
+                                          1.0F / device.width, fusion.eps);
+  store_norm<Format>(normalize(z, factor, widen<Format>(weight)), fusion.quantization, multiplier,
+                     fusion, device, row * device.width, row, columns);
+  if (fusion.quantization == Quantization::Nvfp4) {
+    const int warps = static_cast<int>(ceil_div(device.width * 2, kRunBytes));
+    pad_scales(device.scales, scale_grid(fusion, device), row, at / kPackBytes,
+               warps * kWarpThreads);
+  }
+}
+
+}  // namespace ttnn_ccl::kernels::cuda
