@@ -72,7 +72,7 @@ sanitize_with() {
   fi
   build_cpp_tests && sanitized "$1" $cpp_tests --gtest_filter="$chosen_cpp" || status=1
   PYTORCH_NO_CUDA_MEMORY_CACHING=1 sanitized "$1" $gpu_tests -k "$chosen and $uncached" \
-    --ignore tests/python/llama || status=1  # Which spares each shard the import of transformers.
+    --ignore tests/python/models || status=1  # Which spares each shard the import of transformers.
   sanitized "$1" $gpu_tests -k "$chosen and not ($uncached)" || status=1
   return $status
 }

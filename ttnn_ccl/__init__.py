@@ -9,19 +9,10 @@ import torch as _torch
 # Python run from a checkout finds the sources first; the extension is in the installed copy.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
-from ttnn_ccl import _torch_ops, experimental, transformer
-from ttnn_ccl._collectives import all_gather, all_reduce, line_all_gather, reduce_scatter
-from ttnn_ccl._conversion import (
-    copy_host_to_device_tensor,
-    deallocate,
-    from_callback,
-    from_device,
-    to_device,
-)
-from ttnn_ccl._creation import empty, full, ones, zeros
-from ttnn_ccl._device_tensors import aggregate_as_tensor, combine_device_tensors, get_device_tensors
-from ttnn_ccl._dtypes import DataType
-from ttnn_ccl._enums import (
+from ttnn_ccl import experimental, transformer
+from ttnn_ccl._base.cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet
+from ttnn_ccl._base.dtypes import DataType
+from ttnn_ccl._base.enums import (
     ROW_MAJOR_LAYOUT,
     TILE_LAYOUT,
     TILE_SIZE,
@@ -31,46 +22,29 @@ from ttnn_ccl._enums import (
     ReduceType,
     Topology,
 )
-from ttnn_ccl._errors import (
+from ttnn_ccl._base.errors import (
     ArgumentError,
     ArgumentTypeError,
     CommunicationError,
     Error,
     OutOfMemoryError,
 )
-from ttnn_ccl._fused import all_reduce_fused
-from ttnn_ccl._lifecycle import (
-    close_mesh_device,
-    create_mesh_device,
-    open_mesh_device,
-    synchronize_device,
+from ttnn_ccl._base.shapes import MeshCoordinate, MeshShape, Shape
+from ttnn_ccl._collectives import torch_ops as _torch_ops
+from ttnn_ccl._collectives.fused import all_reduce_fused
+from ttnn_ccl._collectives.movement import (
+    all_broadcast,
+    all_to_all,
+    broadcast,
+    mesh_partition,
+    point_to_point,
 )
-from ttnn_ccl._mappers import (
-    ConcatMesh2dToTensor,
-    ConcatMeshToTensor,
-    MeshToTensor,
-    ReplicateTensorToMesh,
-    ShardTensor2dMesh,
-    ShardTensorToMesh,
-    TensorToMesh,
-)
-from ttnn_ccl._mesh import MeshDevice
-from ttnn_ccl._movement import all_broadcast, all_to_all, broadcast, mesh_partition, point_to_point
-from ttnn_ccl._pictures import visualize_mesh_device, visualize_tensor
-from ttnn_ccl._quantization import dequantize_fp8, dequantize_nvfp4
-from ttnn_ccl._reducer import Reducer, alloc_reducer, finalize_reducer
-from ttnn_ccl._replay.api import (
-    begin_trace_capture,
-    end_trace_capture,
-    execute_trace,
-    release_trace,
-)
-from ttnn_ccl._shapes import MeshCoordinate, MeshShape, Shape
-from ttnn_ccl._tensor import Tensor
-from ttnn_ccl.compat import _missing
-from ttnn_ccl.compat._cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet
-from ttnn_ccl.compat._distribute import as_tensor, distribute, from_torch, to_torch
-from ttnn_ccl.compat._fabric import (
+from ttnn_ccl._collectives.plain import all_gather, all_reduce, line_all_gather, reduce_scatter
+from ttnn_ccl._collectives.quantization import dequantize_fp8, dequantize_nvfp4
+from ttnn_ccl._collectives.reducer import Reducer, alloc_reducer, finalize_reducer
+from ttnn_ccl._compat import missing as _missing
+from ttnn_ccl._compat.distribute import as_tensor, distribute, from_torch, to_torch
+from ttnn_ccl._compat.fabric import (
     DispatchCoreAxis,
     DispatchCoreConfig,
     DispatchCoreType,
@@ -80,8 +54,8 @@ from ttnn_ccl.compat._fabric import (
     create_global_semaphore,
     set_fabric_config,
 )
-from ttnn_ccl.compat._hooks import explain_missing as _explain_missing
-from ttnn_ccl.compat._kernel_configs import (
+from ttnn_ccl._compat.hooks import explain_missing as _explain_missing
+from ttnn_ccl._compat.kernel_configs import (
     GrayskullComputeKernelConfig,
     LayerNormDefaultProgramConfig,
     LayerNormShardedMultiCoreProgramConfig,
@@ -93,14 +67,14 @@ from ttnn_ccl.compat._kernel_configs import (
     SDPAProgramConfig,
     WormholeComputeKernelConfig,
 )
-from ttnn_ccl.compat._legacy import (
+from ttnn_ccl._compat.legacy import (
     DeviceGrid,
     ListMeshToTensor,
     close_device_mesh,
     open_device_mesh,
     synchronize_devices,
 )
-from ttnn_ccl.compat._memory import (
+from ttnn_ccl._compat.memory import (
     DRAM_MEMORY_CONFIG,
     L1_BLOCK_SHARDED_MEMORY_CONFIG,
     L1_HEIGHT_SHARDED_MEMORY_CONFIG,
@@ -116,7 +90,7 @@ from ttnn_ccl.compat._memory import (
     interleaved_to_sharded,
     sharded_to_interleaved,
 )
-from ttnn_ccl.compat._placements import (
+from ttnn_ccl._compat.placements import (
     MeshComposerConfig,
     MeshMapperConfig,
     PlacementReplicate,
@@ -130,9 +104,9 @@ from ttnn_ccl.compat._placements import (
     replicate_tensor_to_mesh_mapper,
     shard_tensor_to_mesh_mapper,
 )
-from ttnn_ccl.compute._activations import UnaryOpType, UnaryWithParam
-from ttnn_ccl.compute._copies import clone, copy, to_layout, to_memory_config
-from ttnn_ccl.compute._elementwise import (
+from ttnn_ccl._compute.activations import UnaryOpType, UnaryWithParam
+from ttnn_ccl._compute.copies import clone, copy, to_layout, to_memory_config
+from ttnn_ccl._compute.elementwise import (
     add,
     div,
     divide,
@@ -146,9 +120,9 @@ from ttnn_ccl.compute._elementwise import (
     sub,
     subtract,
 )
-from ttnn_ccl.compute._map import map_shards
-from ttnn_ccl.compute._matmul import linear, matmul
-from ttnn_ccl.compute._movement import (
+from ttnn_ccl._compute.map import map_shards
+from ttnn_ccl._compute.matmul import linear, matmul
+from ttnn_ccl._compute.movement import (
     concat,
     embedding,
     pad,
@@ -159,13 +133,50 @@ from ttnn_ccl.compute._movement import (
     typecast,
     unsqueeze_to_4D,
 )
-from ttnn_ccl.compute._norms import (
+from ttnn_ccl._compute.norms import (
     layer_norm,
     rms_norm,
     rms_norm_post_all_gather,
     rms_norm_pre_all_gather,
 )
-from ttnn_ccl.compute._reductions import argmax, max, mean, min, softmax, sum
+from ttnn_ccl._compute.reductions import argmax, max, mean, min, softmax, sum
+from ttnn_ccl._mesh.device import MeshDevice
+from ttnn_ccl._mesh.tensor import Tensor
+from ttnn_ccl._session.lifecycle import (
+    close_mesh_device,
+    create_mesh_device,
+    open_mesh_device,
+    synchronize_device,
+)
+from ttnn_ccl._session.pictures import visualize_mesh_device, visualize_tensor
+from ttnn_ccl._session.traces import (
+    begin_trace_capture,
+    end_trace_capture,
+    execute_trace,
+    release_trace,
+)
+from ttnn_ccl._transfer.conversion import (
+    copy_host_to_device_tensor,
+    deallocate,
+    from_callback,
+    from_device,
+    to_device,
+)
+from ttnn_ccl._transfer.creation import empty, full, ones, zeros
+from ttnn_ccl._transfer.device_tensors import (
+    aggregate_as_tensor,
+    combine_device_tensors,
+    get_device_tensors,
+)
+from ttnn_ccl._transfer.mappers import (
+    ConcatMesh2dToTensor,
+    ConcatMeshToTensor,
+    MeshToTensor,
+    ReplicateTensorToMesh,
+    ShardTensor2dMesh,
+    ShardTensorToMesh,
+    TensorToMesh,
+)
 
 __version__ = "0.1.0"
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from ttnn_ccl.cli import main
+from ttnn_ccl._cli import main
 
 if __name__ == "__main__":
     sys.exit(main())

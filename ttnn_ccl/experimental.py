@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ttnn_ccl.compat._async import (
+from ttnn_ccl._compat.async_ops import (
     all_gather_async,
     all_gather_matmul_async,
     all_reduce,
@@ -11,8 +11,8 @@ from ttnn_ccl.compat._async import (
     matmul_reduce_scatter_async,
     reduce_scatter_minimal_async,
 )
-from ttnn_ccl.compat._hooks import explain_missing
-from ttnn_ccl.compute._reductions import fast_reduce_nc
+from ttnn_ccl._compat.hooks import explain_missing
+from ttnn_ccl._compute.reductions import fast_reduce_nc
 
 __all__ = [
     "all_gather_async",

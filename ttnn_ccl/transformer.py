@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from ttnn_ccl.compat._hooks import explain_missing
-from ttnn_ccl.compute._attention import scaled_dot_product_attention
+from ttnn_ccl._compat.hooks import explain_missing
+from ttnn_ccl._compute.attention import scaled_dot_product_attention
 
 __all__ = ["scaled_dot_product_attention"]
 

@@ -1,4 +1,4 @@
-// The extension is private to the package. Enums cross as the integers of ttnn_ccl/_enums.py.
+// The extension is private to the package. Enums cross as the integers of ttnn_ccl/_base/enums.py.
 #include <pybind11/stl.h>
 
 #include "bindings/bindings.hpp"
@@ -28,7 +28,7 @@ namespace {
 
 void translate_errors(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
   const auto raise = [](const char* kind, const Error& error) {
-    py::set_error(py::module_::import("ttnn_ccl._errors").attr(kind), error.what());
+    py::set_error(py::module_::import("ttnn_ccl._base.errors").attr(kind), error.what());
   };
   try {
     if (thrown) std::rethrow_exception(thrown);

@@ -1,4 +1,4 @@
-// The part of a reducer that needs no collective. ttnn_ccl/_reducer.py has the rest.
+// The part of a reducer that needs no collective. ttnn_ccl/_collectives/reducer.py has the rest.
 #include <pybind11/stl.h>
 
 #include "bindings/bindings.hpp"

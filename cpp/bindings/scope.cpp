@@ -63,7 +63,7 @@ Counted::~Counted() { --ops_under_way; }
 
 OpScope::OpScope(std::string_view op) : counted_(op) {
   if (!torch::is_profiling()) return;
-  const py::object record = py::module_::import("ttnn_ccl._profiling").attr("profiled")(op);
+  const py::object record = py::module_::import("ttnn_ccl._base.profiling").attr("profiled")(op);
   record.attr("__enter__")();
   end_record_ = record.attr("__exit__");
 }

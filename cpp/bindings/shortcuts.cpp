@@ -72,9 +72,9 @@ enum Parameter : std::uint8_t {
   kParameters
 };
 
-/// See ttnn_ccl/_tensor.py and ttnn_ccl/_replication.py.
+/// See ttnn_ccl/_mesh/tensor.py and ttnn_ccl/_mesh/replication.py.
 struct Package {
-  py::object tensor = py::module_::import("ttnn_ccl._tensor").attr("Tensor");
+  py::object tensor = py::module_::import("ttnn_ccl._mesh.tensor").attr("Tensor");
   Slot base{tensor, "_base"};
   Slot data{tensor, "_data"};
   Slot dtype{tensor, "_dtype"};
@@ -84,7 +84,7 @@ struct Package {
   Slot origin{tensor, "_origin"};
   Slot shape{tensor, "_shape"};
 
-  py::module_ replication_module = py::module_::import("ttnn_ccl._replication");
+  py::module_ replication_module = py::module_::import("ttnn_ccl._mesh.replication");
   py::object origin_type = replication_module.attr("Origin");
   long replicated_level = replication_module.attr("REPLICATED").cast<long>();
   Slot is_exposed{origin_type, "is_exposed"};
@@ -93,13 +93,13 @@ struct Package {
   Slot replication{origin_type, "replication"};
   Slot writes{origin_type, "writes"};
 
-  py::module_ enums = py::module_::import("ttnn_ccl._enums");
+  py::module_ enums = py::module_::import("ttnn_ccl._base.enums");
   Members<Topology> topologies{enums.attr("Topology")};
   Members<ReduceType> reduce_types{enums.attr("ReduceType")};
   Members<AllReduceStrategy> strategies{enums.attr("AllReduceStrategy")};
-  py::tuple block_floats = py::module_::import("ttnn_ccl._dtypes").attr("BLOCK_FLOATS");
-  py::object implicit_mesh = py::module_::import("ttnn_ccl._operands").attr("implicit_mesh");
-  py::object mesh_type = py::module_::import("ttnn_ccl._mesh").attr("MeshDevice");
+  py::tuple block_floats = py::module_::import("ttnn_ccl._base.dtypes").attr("BLOCK_FLOATS");
+  py::object implicit_mesh = py::module_::import("ttnn_ccl._collectives.operands").attr("implicit_mesh");
+  py::object mesh_type = py::module_::import("ttnn_ccl._mesh.device").attr("MeshDevice");
   py::object is_open_name = interned("_is_open");
   py::object core_name = interned("_direct_core");
   py::object shape_name = interned("_shape");

@@ -143,7 +143,7 @@ Tensor TorchHost::allocate_own(const torch::ElementType& type, ShardShapes shape
   addresses[own] = data_of(torch::view_of(op_, shard));
   if (!stacked && form_ == Results::Stack) {
     const std::vector<Shape> all(shapes.distinct().begin(), shapes.distinct().end());
-    shard = py::module_::import("ttnn_ccl._shards").attr("OwnShard")(shard, all);
+    shard = py::module_::import("ttnn_ccl._base.shards").attr("OwnShard")(shard, all);
   } else if (!stacked) {
     shard = py::make_tuple(shard);
   }

@@ -1,6 +1,6 @@
 include(${PROJECT_SOURCE_DIR}/cmake/GoogleTestTarget.cmake)
 
-file(GLOB test_sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp)
 add_executable(ttnn_ccl_tests ${test_sources})
 target_link_libraries(ttnn_ccl_tests PRIVATE ttnn_ccl GTest::gtest_main)
 target_compile_options(ttnn_ccl_tests PRIVATE -Og)  # Tests take longer to optimise than to run.
@@ -8,7 +8,7 @@ if(TTNN_CCL_PRECOMPILE)
   target_precompile_headers(ttnn_ccl_tests PRIVATE ${common_headers} <random> <gtest/gtest.h>)
 endif()
 if(TTNN_CCL_HAS_CUDA)
-  add_library(test_kernels OBJECT atomics_jobs.cu)
+  add_library(test_kernels OBJECT kernels/atomics_jobs.cu)
   target_compile_options(test_kernels PRIVATE --expt-relaxed-constexpr -fmad=false)
   target_sources(ttnn_ccl_tests PRIVATE $<TARGET_OBJECTS:test_kernels>)
   target_compile_definitions(ttnn_ccl_tests PRIVATE TTNN_CCL_HAS_CUDA)

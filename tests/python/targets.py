@@ -8,7 +8,7 @@ import pytest
 
 import ttnn_ccl as ttnn
 from ttnn_ccl import _core
-from ttnn_ccl._backends import why_cuda_is_unusable
+from ttnn_ccl._mesh.backends import why_cuda_is_unusable
 
 needs_gpu = pytest.mark.skipif(bool(why_cuda_is_unusable()), reason=why_cuda_is_unusable())
 

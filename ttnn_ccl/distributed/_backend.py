@@ -9,7 +9,7 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
 from ttnn_ccl import _core
-from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl._base.errors import ArgumentError
 from ttnn_ccl.distributed._engines import Engines
 from ttnn_ccl.distributed._group import Group
 from ttnn_ccl.distributed._pinning import pin

@@ -11,10 +11,10 @@ from typing import Any, TypeAlias
 import torch
 import torch.distributed as dist
 
-from ttnn_ccl import _collectives
-from ttnn_ccl._enums import ReduceType
-from ttnn_ccl._errors import ArgumentError, CommunicationError
-from ttnn_ccl._mappers import split_evenly
+from ttnn_ccl._base.enums import ReduceType
+from ttnn_ccl._base.errors import ArgumentError, CommunicationError
+from ttnn_ccl._collectives import plain
+from ttnn_ccl._transfer.mappers import split_evenly
 
 # One tensor of equal parts, or a list with a tensor for each rank.
 Parts: TypeAlias = torch.Tensor | Sequence[torch.Tensor]
@@ -86,7 +86,7 @@ def _check_reducible(op: str, dtype: torch.dtype, reduction: int) -> None:
 def _reduced(terms: Sequence[torch.Tensor], op: int) -> torch.Tensor:
     total = torch.empty_like(terms[0])
     slices = split_evenly(total, len(terms), 0)
-    _collectives.reduce_scatter(list(terms), 0, ReduceType(op), output_tensor=slices)
+    plain.reduce_scatter(list(terms), 0, ReduceType(op), output_tensor=slices)
     return total
 
 

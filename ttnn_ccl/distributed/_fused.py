@@ -8,14 +8,14 @@ import torch
 import torch.distributed as dist
 from torch.compiler import is_compiling
 
-from ttnn_ccl import _fused, _result_shapes
-from ttnn_ccl._compiling import name_of
-from ttnn_ccl._enums import AllReduceFusionOp, AllReduceStrategy
-from ttnn_ccl._errors import ArgumentError, ArgumentTypeError
-from ttnn_ccl._gradients import refuse_gradients
-from ttnn_ccl._operands import SeparateResults
-from ttnn_ccl._shapes import MeshShape
-from ttnn_ccl._torch_ops import LIBRARY, TAGS, member_of
+from ttnn_ccl._base.enums import AllReduceFusionOp, AllReduceStrategy
+from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._base.shapes import MeshShape
+from ttnn_ccl._collectives import fused, result_shapes
+from ttnn_ccl._collectives.compiling import name_of
+from ttnn_ccl._collectives.gradients import refuse_gradients
+from ttnn_ccl._collectives.operands import SeparateResults
+from ttnn_ccl._collectives.torch_ops import LIBRARY, TAGS, member_of
 from ttnn_ccl.distributed._backend import NAME, resolve
 from ttnn_ccl.distributed._group import Group
 from ttnn_ccl.distributed._mesh import ProcessMesh
@@ -79,7 +79,7 @@ def _run(
             MeshShape(group.size()), tensor.device, group, owns_group=False
         )
     group.calls.drain()
-    outputs = _fused.all_reduce_fused(
+    outputs = fused.all_reduce_fused(
         SeparateResults([tensor]),
         fusion_op,
         residual=None if residual is None else [residual],
@@ -107,8 +107,8 @@ def _operator(
     refuse_gradients(_OP, tensor=tensor, scale=tensor_scale, **operands)
     pattern = member_of(_OP, "fusion_op", fusion_op, AllReduceFusionOp)
     if is_fake:
-        swizzled = _fused.is_swizzled(_OP, scale_layout)
-        results = _result_shapes.fused(_OP, list(tensor.shape), tensor.dtype, pattern, swizzled)
+        swizzled = fused.is_swizzled(_OP, scale_layout)
+        results = result_shapes.fused(_OP, list(tensor.shape), tensor.dtype, pattern, swizzled)
         return [tensor.new_empty(shape, dtype=dtype) for shape, dtype in results]
     return list(
         _run(

@@ -11,8 +11,8 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import Store
 
-from ttnn_ccl._errors import ArgumentError
-from ttnn_ccl._overlap import check_disjoint
+from ttnn_ccl._base.errors import ArgumentError
+from ttnn_ccl._base.overlap import check_disjoint
 from ttnn_ccl.distributed._engines import Engines, Parts, check_operands
 from ttnn_ccl.distributed._queue import CallQueue
 from ttnn_ccl.distributed._reductions import Operator, Reductions, direct_operator

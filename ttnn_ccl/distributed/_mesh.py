@@ -12,14 +12,14 @@ import torch
 import torch.distributed as dist
 
 from ttnn_ccl import _core
-from ttnn_ccl._backends import Backend, default_backend, resolve_backend
-from ttnn_ccl._enums import ReduceType, Topology
-from ttnn_ccl._errors import ArgumentError
-from ttnn_ccl._mesh import MeshDevice, process_meshes
-from ttnn_ccl._replay.trace import summary
-from ttnn_ccl._result_shapes import reduced
-from ttnn_ccl._shapes import MeshShape, groups_of
-from ttnn_ccl._shards import Shards, with_shapes
+from ttnn_ccl._base.enums import ReduceType, Topology
+from ttnn_ccl._base.errors import ArgumentError
+from ttnn_ccl._base.shapes import MeshShape, groups_of
+from ttnn_ccl._base.shards import Shards, with_shapes
+from ttnn_ccl._collectives.result_shapes import reduced
+from ttnn_ccl._mesh.backends import Backend, default_backend, resolve_backend
+from ttnn_ccl._mesh.device import MeshDevice, process_meshes
+from ttnn_ccl._mesh.recording import summary
 from ttnn_ccl.distributed._backend import NAME
 from ttnn_ccl.distributed._engines import Engines
 from ttnn_ccl.distributed._group import Group

@@ -4,7 +4,7 @@ import os
 from contextlib import suppress
 from pathlib import Path
 
-from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl._base.errors import ArgumentError
 
 _SYSTEM = Path("/sys/devices/system")
 

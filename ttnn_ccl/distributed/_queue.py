@@ -14,8 +14,8 @@ from typing import Any, NoReturn
 
 import torch
 
-from ttnn_ccl._errors import ArgumentError, Error
-from ttnn_ccl._profiling import profiled
+from ttnn_ccl._base.errors import ArgumentError, Error
+from ttnn_ccl._base.profiling import profiled
 from ttnn_ccl.distributed._engines import Engines
 from ttnn_ccl.distributed._work import Ended, Mark, Transport, Work
 

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed import ReduceOp
 
-from ttnn_ccl._enums import ReduceType
-from ttnn_ccl._errors import ArgumentError
+from ttnn_ccl._base.enums import ReduceType
+from ttnn_ccl._base.errors import ArgumentError
 from ttnn_ccl.distributed._engines import Parts, check_operands, check_root, fill
 from ttnn_ccl.distributed._queue import tensors_in
 from ttnn_ccl.distributed._work import Transport

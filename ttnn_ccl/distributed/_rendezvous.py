@@ -14,7 +14,7 @@ from datetime import timedelta
 from typing import Any, TypeAlias
 
 from ttnn_ccl import _core
-from ttnn_ccl._errors import Error
+from ttnn_ccl._base.errors import Error
 
 # Gives every rank the value of each, by rank.
 AllGather: TypeAlias = Callable[[Any], list[Any]]

@@ -9,7 +9,7 @@ import torch
 import torch.distributed as dist
 
 from ttnn_ccl import _core
-from ttnn_ccl._errors import CommunicationError
+from ttnn_ccl._base.errors import CommunicationError
 from ttnn_ccl.distributed._engines import Engines
 
 Transport: TypeAlias = _core.Communicator | Engines

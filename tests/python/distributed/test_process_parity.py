@@ -7,10 +7,10 @@ from contextlib import suppress
 import pytest
 import reference
 import routes
-import test_compute
-import test_conformance
 import torch
 import torch.distributed as dist
+from collectives import test_conformance
+from compute import test_compute
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import assert_same_bits

@@ -1,0 +1,129 @@
+"""Generates text with a Llama checkpoint sharded over a mesh. It is greedy by default."""
+
+import argparse
+import json
+import sys
+import time
+from typing import TYPE_CHECKING
+
+import torch
+
+import ttnn_ccl as ttnn
+from ttnn_ccl._cli.arguments import (
+    DTYPES,
+    add_backend,
+    add_json,
+    add_topology,
+    mesh_shape,
+    one_of,
+    positive_int,
+)
+
+_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+_PROMPT = "Once upon a time, in a small village by the sea,"
+_DTYPES = {name: DTYPES[name] for name in ("float32", "bfloat16", "float16")}
+_WEIGHT_DTYPES = _DTYPES | {"bfloat8_b": ttnn.bfloat8_b, "bfloat4_b": ttnn.bfloat4_b}
+_WARM_UP_PROMPT = 16  # Tokens.
+_WARM_UP_STEPS = 4  # A prefill, a plain step, a capture and a replay.
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--model", default=_MODEL, help="a hub name or a folder (default: %(default)s)")
+    add("--mesh", type=mesh_shape, help="such as 8 or 2x4 (default: 1x8, or torchrun's ranks)")
+    add(
+        "--dtype",
+        type=one_of(_DTYPES),
+        default="float32",
+        help=f"{', '.join(_DTYPES)} (default: %(default)s)",
+    )
+    add(
+        "--weight-dtype",
+        type=one_of(_WEIGHT_DTYPES),
+        help="those, bfloat8_b or bfloat4_b (default: as --dtype)",
+    )
+    add("--prompt", action="append", metavar="TEXT", help="repeat it for a batch (default: a tale)")
+    add("--max-new-tokens", type=positive_int, default=64, metavar="N", help="(default: 64)")
+    add("--chat", action="store_true", help="answer the prompt, in place of completing it")
+    add(
+        "--fused",
+        action=argparse.BooleanOptionalAction,
+        help="sum, add and normalise in one op (default: where the topology is direct)",
+    )
+    add(
+        "--trace",
+        action=argparse.BooleanOptionalAction,
+        help="decode by replaying a trace (default: on a GPU)",
+    )
+    add_backend(parser)
+    add_topology(parser)
+    add_json(parser)
+
+    add = parser.add_argument_group("sampling", "The first three each turn it on.").add_argument
+    add("--temperature", type=float, metavar="T", help="divides the logits (default: 1)")
+    add("--top-k", type=positive_int, metavar="K", help="draw from the K likeliest tokens")
+    add("--top-p", type=float, metavar="P", help="draw from the likeliest that add up to P")
+    add("--seed", type=int, help="makes the draws repeat")
+
+
+def run(args: argparse.Namespace) -> int:
+    # Imported late: transformers is optional, and takes seconds to load.
+    if TYPE_CHECKING:
+        from models import llama  # Its place in the source tree.
+    else:
+        from ttnn_ccl.models import llama
+
+    given = {name: getattr(args, name) for name in ("temperature", "top_k", "top_p")}
+    given = {name: value for name, value in given.items() if value is not None}
+    sampling = llama.Sampling(**(given or {"temperature": 0}), seed=args.seed)
+    texts = args.prompt or [_PROMPT]
+    openings = ["" if args.chat else text for text in texts]
+
+    with ttnn.create_mesh_device(args.mesh, backend=args.backend) as mesh:
+        speaks = not mesh.is_distributed or torch.distributed.get_rank() == 0
+        is_live = speaks and len(texts) == 1 and not args.json
+        model = llama.Llama(
+            args.model,
+            mesh,
+            dtype=args.dtype,
+            weight_dtype=args.weight_dtype,
+            topology=args.topology,
+            fused=args.fused,
+            trace=args.trace,
+        )
+        tokenizer = llama.Tokenizer(args.model)
+        prompts = [tokenizer.encode(text, chat=args.chat) for text in texts]
+        steps = llama.stream(model, prompts, args.max_new_tokens, sampling=sampling)
+        warm_up = [prompt[:_WARM_UP_PROMPT] for prompt in prompts]
+        llama.generate(model, warm_up, min(args.max_new_tokens, _WARM_UP_STEPS), stop_ids=())
+
+        streams = [llama.TextStream(tokenizer, prompt) for prompt in prompts]
+        token_ids: list[list[int]] = [[] for _ in prompts]
+        replies = [""] * len(prompts)
+        if is_live:
+            print(openings[0], end="", flush=True)
+        start = time.perf_counter()
+        for step in steps:
+            for index, token in step.items():
+                token_ids[index].append(token)
+                replies[index] += (piece := streams[index].push(token))
+                if is_live:
+                    print(piece, end="", flush=True)
+        count = sum(map(len, token_ids))
+        rate = count / (time.perf_counter() - start)
+
+    if not speaks:
+        return 0
+    tails = [each.flush() for each in streams]
+    replies = [reply + tail for reply, tail in zip(replies, tails, strict=True)]
+    if args.json:
+        ids, text = (token_ids, replies) if len(texts) > 1 else (token_ids[0], replies[0])
+        print(json.dumps({"token_ids": ids, "text": text, "tokens_per_second": rate}))
+        return 0
+    whole = ["".join(pair) for pair in zip(openings, replies, strict=True)]
+    print(tails[0] if is_live else "\n\n".join(whole), flush=True)
+    setting = f"{mesh.shape} {mesh.backend} mesh, {args.dtype.value}"
+    if args.weight_dtype is not None:
+        setting += f", {args.weight_dtype.value} weights"
+    print(f"\n{count} tokens at {rate:.1f} tokens/s ({setting})", file=sys.stderr)
+    return 0

@@ -1,0 +1,144 @@
+"""The fused all-reduce: sum, bias, residual, RMSNorm and quantisation in one pass."""
+
+import numbers
+from collections.abc import Callable
+from itertools import compress
+from typing import Any
+
+import torch
+from torch.compiler import is_compiling
+
+from ttnn_ccl import _core
+from ttnn_ccl._base.dtypes import as_float
+from ttnn_ccl._base.enums import AllReduceFusionOp, AllReduceStrategy, code_of
+from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._base.shards import Shards
+from ttnn_ccl._collectives import compiling
+from ttnn_ccl._collectives.compiling import LISTS, holds_torch_tensors, name_of
+from ttnn_ccl._collectives.gradients import refuse_gradients
+from ttnn_ccl._collectives.operands import Form, form_of, operand_of
+from ttnn_ccl._collectives.plain import Operand
+from ttnn_ccl._collectives.replication_rules import rule_of
+from ttnn_ccl._mesh.device import MeshDevice
+from ttnn_ccl._mesh.entry import collective, frozen
+from ttnn_ccl._mesh.recording import captures
+from ttnn_ccl._mesh.tensor import Tensor
+
+_OP = "all_reduce_fused"
+_OUTSIDE_AUTOGRAD = {Tensor, type(None), float}
+# Whether each pattern reads the bias, the residual, the norm's weight and the scale.
+_USES = {
+    name: (True, "RESIDUAL" in name, "NORM" in name, "QUANT" in name)
+    for name in AllReduceFusionOp.__members__
+}
+
+
+def is_swizzled(op: str, scale_layout: str) -> bool:
+    if scale_layout not in ("swizzled", "linear"):
+        raise ArgumentError(f"{op}: scale_layout is {scale_layout!r}; use 'swizzled' or 'linear'")
+    return scale_layout == "swizzled"
+
+
+def _checked_eps(eps: float) -> float:
+    if not isinstance(eps, float | numbers.Real):
+        raise ArgumentTypeError(f"{_OP}: eps is {eps!r}; it must be a number")
+    return as_float(eps)
+
+
+def _scale_of(form: Form, scale: object) -> Shards | float | None:
+    return as_float(scale) if isinstance(scale, numbers.Real) else operand_of(form, "scale", scale)
+
+
+@collective
+def all_reduce_fused(
+    x: Operand,
+    fusion_op: AllReduceFusionOp,
+    *,
+    residual: Operand | None = None,
+    norm_weight: Operand | torch.Tensor | None = None,
+    eps: float = 1e-6,
+    bias: Operand | torch.Tensor | None = None,
+    scale: Operand | torch.Tensor | float | None = None,
+    scale_layout: str = "swizzled",
+    strategy: AllReduceStrategy = AllReduceStrategy.AUTO,
+    cluster_axis: int | None = None,
+    mesh_device: MeshDevice | None = None,
+) -> tuple[Operand, ...]:
+    """Sums `x` over each group, adds `bias` and `residual`, applies RMSNorm, and quantises.
+
+    `fusion_op` says which of those steps run, and what is returned. What it does not need is
+    ignored. Each device uses its own shard of every tensor; one plain torch tensor given as
+    `norm_weight`, `bias` or `scale` serves all devices.
+
+    Args:
+        x: [..., H] in float16, bfloat16 or float32. A mesh tensor or a list.
+        residual: Like `x`.
+        norm_weight: [H], in the dtype of `x` or in float32. So is `bias`.
+        scale: A number, or one float32 that is read on the device. FP8 stores `y / scale`, and
+            NVFP4 `y * scale`.
+        scale_layout: Of NVFP4's block scales: "swizzled" or "linear".
+        strategy: Never changes a result.
+    """
+    if type(x) in LISTS and is_compiling() and holds_torch_tensors(x):
+        return compiling.fused(
+            _OP,
+            x,
+            {"residual": residual, "norm_weight": norm_weight, "bias": bias, "scale": scale},
+            cluster_axis,
+            mesh_device,
+            fusion_op=name_of(_OP, "fusion_op", fusion_op, AllReduceFusionOp),
+            eps=_checked_eps(eps),
+            scale_layout=scale_layout,
+            strategy=name_of(_OP, "strategy", strategy, AllReduceStrategy),
+        )
+    form = form_of(_OP, x, mesh_device, cluster_axis is not None)
+    kernel: Callable[..., list[Shards]] = _core.all_reduce_fused
+    if form.mesh._direct_core is None:
+        kernel = form.mesh._relayed(_OP, kernel)
+    if captures:
+        kernel, cluster_axis = form.recorded(kernel), frozen(cluster_axis)
+    return run_fused(
+        kernel, form.mesh._core, form, cluster_axis, fusion_op,
+        residual, norm_weight, eps, bias, scale, scale_layout, strategy,
+    )  # fmt: skip
+
+
+def run_fused(
+    kernel: Callable[..., list[Shards]],
+    core: _core.Mesh,
+    form: Form,
+    cluster_axis: int | None,
+    fusion_op: AllReduceFusionOp,
+    residual: object = None,
+    norm_weight: object = None,
+    eps: float = 1e-6,
+    bias: object = None,
+    scale: object = None,
+    scale_layout: str = "swizzled",
+    strategy: AllReduceStrategy = AllReduceStrategy.AUTO,
+) -> tuple[Any, ...]:
+    if form.block is not None:
+        raise ArgumentError(
+            f"{_OP}: x has dtype {form.block.value}; typecast it to float16, bfloat16 or float32"
+        )
+    kinds = type(form.given), type(norm_weight), type(bias), type(scale)
+    if not _OUTSIDE_AUTOGRAD.issuperset(kinds):
+        tensors = {"residual": residual, "norm_weight": norm_weight, "bias": bias, "scale": scale}
+        refuse_gradients(_OP, x=form.given, **tensors)
+    outputs = kernel(
+        core,
+        form.data,
+        form.results,
+        code_of(_OP, "fusion_op", fusion_op, AllReduceFusionOp),
+        operand_of(form, "residual", residual),
+        operand_of(form, "norm_weight", norm_weight),
+        None if bias is None else operand_of(form, "bias", bias),
+        scale if scale is None or type(scale) is float else _scale_of(form, scale),
+        eps if type(eps) is float else _checked_eps(eps),
+        is_swizzled(_OP, scale_layout),
+        code_of(_OP, "strategy", strategy, AllReduceStrategy),
+        cluster_axis,
+    )
+    used = list(compress((bias, residual, norm_weight, scale), _USES[fusion_op._name_]))
+    rule = None if kernel is _core.fuse_locally else rule_of(_OP, form.mesh._shape, cluster_axis)
+    return tuple(form.results_of(outputs, None, rule, used))

@@ -1,0 +1,146 @@
+"""The collectives that only move data. They take their common arguments as `all_gather` does."""
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, SupportsIndex, TypeAlias
+
+from ttnn_ccl._base.enums import Topology
+from ttnn_ccl._base.errors import ArgumentError
+from ttnn_ccl._collectives.operands import form_of
+from ttnn_ccl._collectives.plain import Operand, run_collective
+from ttnn_ccl._mesh.device import MeshDevice
+from ttnn_ccl._mesh.entry import collective, with_shortcut
+
+# A mesh coordinate, or a device's row-major index, which is its place in a list.
+Place: TypeAlias = Sequence[int] | int
+
+
+def _index_of(op: str, place: Place, mesh: MeshDevice) -> int:
+    if not isinstance(place, SupportsIndex):
+        return mesh._index_of(op, place)
+    if not 0 <= operator.index(place) < mesh.get_num_devices():
+        last = mesh.get_num_devices() - 1
+        raise ArgumentError(f"{op}: device {place} is out of range; use 0 to {last}")
+    return operator.index(place)
+
+
+@with_shortcut
+def all_to_all(
+    input_tensor: Operand,
+    split_dim: int,
+    concat_dim: int,
+    *,
+    cluster_axis: int | None = None,
+    mesh_device: MeshDevice | None = None,
+    num_links: int | None = None,
+    topology: Topology | None = None,
+    memory_config: object = None,
+    output_tensor: Operand | None = None,
+    **tuning: Any,
+) -> Operand:
+    """Each device sends slice i of `split_dim` to the i-th of its group, and joins on `concat_dim`.
+
+    Slices are cut as `reduce_scatter` cuts them. Shards may differ in size on `concat_dim`.
+    """
+    result: Operand = run_collective(
+        "all_to_all", (split_dim, concat_dim), input_tensor,
+        cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
+    )  # fmt: skip
+    return result
+
+
+@collective
+def broadcast(
+    input_tensor: Operand,
+    sender_coord: Place,
+    *,
+    cluster_axis: int | None = None,
+    mesh_device: MeshDevice | None = None,
+    num_links: int | None = None,
+    topology: Topology | None = None,
+    memory_config: object = None,
+    output_tensor: Operand | None = None,
+    **tuning: Any,
+) -> Operand:
+    """Gives the sender's shard to its whole group. Groups without the sender keep their shards."""
+    op = "broadcast"
+    sender = _index_of(op, sender_coord, form_of(op, input_tensor, mesh_device, False).mesh)
+    result: Operand = run_collective(
+        op, (sender,), input_tensor,
+        cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
+    )  # fmt: skip
+    return result
+
+
+@collective
+def all_broadcast(
+    input_tensor: Operand,
+    *,
+    cluster_axis: int | None = None,
+    mesh_device: MeshDevice | None = None,
+    num_links: int | None = None,
+    topology: Topology | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> list[Operand]:
+    """A list whose entry k holds, on every device, the shard of the k-th device of its group."""
+    op = "all_broadcast"
+
+    def entry(rank: int) -> Any:
+        return run_collective(
+            op, (rank,), input_tensor,
+            cluster_axis, mesh_device, num_links, topology, memory_config, None, tuning,
+        )  # fmt: skip
+
+    entries = [entry(0)]  # This checks cluster_axis.
+    shape = form_of(op, input_tensor, mesh_device, False).mesh.shape
+    entries += map(
+        entry, range(1, math.prod(shape) if cluster_axis is None else shape[cluster_axis])
+    )
+    return entries
+
+
+@collective
+def point_to_point(
+    input_tensor: Operand,
+    sender_coord: Place,
+    receiver_coord: Place,
+    *,
+    mesh_device: MeshDevice | None = None,
+    num_links: int | None = None,
+    topology: Topology | None = None,
+    memory_config: object = None,
+    output_tensor: Operand | None = None,
+    **tuning: Any,
+) -> Operand:
+    """Gives the receiver the sender's shard.
+
+    Other devices keep their shard of `output_tensor`, or without one get a copy of their input.
+    """
+    op = "point_to_point"
+    mesh = form_of(op, input_tensor, mesh_device, False).mesh
+    ends = _index_of(op, sender_coord, mesh), _index_of(op, receiver_coord, mesh)
+    result: Operand = run_collective(
+        op, ends, input_tensor,
+        None, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
+    )  # fmt: skip
+    return result
+
+
+@collective
+def mesh_partition(
+    input_tensor: Operand,
+    dim: int,
+    cluster_axis: int | None = None,
+    *,
+    mesh_device: MeshDevice | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Operand:
+    """The i-th device of each group keeps slice i of `dim` of its own shard. Nothing is sent."""
+    result: Operand = run_collective(
+        "mesh_partition", (dim,), input_tensor,
+        cluster_axis, mesh_device, None, None, memory_config, None, tuning,
+    )  # fmt: skip
+    return result

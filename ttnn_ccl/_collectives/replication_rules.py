@@ -1,0 +1,60 @@
+"""What each collective makes of its input's replication."""
+
+import functools
+
+from ttnn_ccl._base.shapes import MeshShape
+from ttnn_ccl._mesh.replication import (
+    BOTH_AXES,
+    REPLICATED,
+    REWRITTEN,
+    UNDECIDED,
+    Rule,
+    at_most,
+    long_axes,
+)
+
+# cpp/bindings/shortcuts.cpp applies the rules of these two kinds itself.
+_JOINING = {"all_gather", "line_all_gather", "all_reduce", "all_broadcast", "all_reduce_fused"}
+_SPLITTING = {"reduce_scatter", "all_to_all", "mesh_partition"}
+
+
+def rule_of(op: str, shape: MeshShape, cluster_axis: int | None) -> Rule:
+    """The rule takes the input's replication, and then those of what each device applies to it."""
+    axes = BOTH_AXES if cluster_axis is None else 1 << int(cluster_axis)
+    if op in _JOINING:
+        return _joining(axes)
+    if op in _SPLITTING:
+        return lambda given: given & ~(REPLICATED * axes)
+    if op == "point_to_point":
+        return functools.partial(_sent, shape)
+    if not long_axes(shape) & ~axes:  # A broadcast to the whole mesh.
+        return lambda given: REPLICATED * BOTH_AXES
+    return functools.partial(_broadcast_in_one_group, shape, axes)
+
+
+@functools.cache
+def _joining(axes: int) -> Rule:
+    def rule(given: int, *operands: int) -> int:
+        replication = given | REPLICATED * axes
+        for operand in operands:
+            replication &= operand
+        return replication
+
+    return rule
+
+
+def _is_replicated(replication: int, shape: MeshShape) -> bool:
+    return not long_axes(shape) & ~replication
+
+
+def _sent(shape: MeshShape, given: int, kept: int | None = None) -> int:
+    """`kept` is the replication of an output tensor, of which only one shard is written."""
+    if kept is not None:
+        return at_most(REWRITTEN, kept, shape)
+    return given if _is_replicated(given, shape) else at_most(REWRITTEN, given, shape)
+
+
+def _broadcast_in_one_group(shape: MeshShape, axes: int, given: int) -> int:
+    if not long_axes(shape) & axes & ~given:  # The group had the sender's shard already.
+        return given
+    return at_most(UNDECIDED, given, shape) | UNDECIDED * axes

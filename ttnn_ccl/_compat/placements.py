@@ -1,0 +1,218 @@
+"""ttnn's newer spellings of mappers and composers."""
+
+import itertools
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._base.shapes import MeshShape
+from ttnn_ccl._compat.hooks import method_of
+from ttnn_ccl._mesh.device import MeshDevice, check_mesh
+from ttnn_ccl._mesh.entry import operation
+from ttnn_ccl._mesh.recording import refuse_in_capture
+from ttnn_ccl._mesh.tensor import Tensor, check_tensor
+from ttnn_ccl._transfer.conversion import from_torch, to_torch
+from ttnn_ccl._transfer.device_tensors import aggregated
+from ttnn_ccl._transfer.mappers import (
+    ConcatMeshToTensor,
+    MeshToTensor,
+    ReplicateTensorToMesh,
+    ShardTensorToMesh,
+    TensorToMesh,
+)
+
+shard_tensor_to_mesh_mapper = ShardTensorToMesh
+replicate_tensor_to_mesh_mapper = ReplicateTensorToMesh
+concat_mesh_to_tensor_composer = ConcatMeshToTensor
+
+
+@dataclass(frozen=True)
+class PlacementReplicate:
+    """The devices along a mesh axis hold the same."""
+
+
+@dataclass(frozen=True)
+class PlacementShard:
+    """The devices along a mesh axis hold parts of `dim`. In a topology, None is an unknown dim."""
+
+    dim: int | None
+
+
+Placement = PlacementReplicate | PlacementShard
+
+
+@dataclass(frozen=True)
+class MeshMapperConfig:
+    """A placement for each axis of the mesh, or of `mesh_shape_override`."""
+
+    placements: Sequence[Placement]
+    mesh_shape_override: Sequence[int] | None = None
+
+
+@dataclass(frozen=True)
+class MeshComposerConfig:
+    """A dim to join on for each axis of the mesh, or of `mesh_shape_override`."""
+
+    dims: Sequence[int]
+    mesh_shape_override: Sequence[int] | None = None
+
+
+def _members(op: str, mesh: MeshDevice, grid: MeshShape) -> list[int]:
+    """The devices that `grid` covers: a corner of the mesh if it fits one, or else the first."""
+    if not grid or min(grid) < 1 or grid.mesh_size() > mesh.get_num_devices():
+        raise ArgumentError(
+            f"{op}: mesh_shape_override is {list(grid)}; "
+            f"it must have 1 to {mesh.get_num_devices()} devices, as the mesh is {mesh.shape}"
+        )
+    if len(grid) == len(mesh.shape) and all(map(int.__le__, grid, mesh.shape)):
+        return [mesh._index_of(op, at) for at in itertools.product(*map(range, grid))]
+    return list(range(grid.mesh_size()))
+
+
+class _Overridden:
+    """A mapper or a composer whose grid may cover only some devices of its mesh."""
+
+    def __init__(
+        self, op: str, mesh: MeshDevice, grid: Sequence[int] | None, dims: Sequence[int | None]
+    ) -> None:
+        self._name = op
+        self._mesh = check_mesh(op, mesh)
+        self._grid = MeshShape(mesh.shape if grid is None else grid)
+        self._dims = tuple(dims)
+        self._members = _members(op, mesh, self._grid)
+        if len(dims) != len(self._grid):
+            raise ArgumentError(
+                f"{op}: the config has {len(dims)} entries; give one for each axis of "
+                f"{list(self._grid)}, or another mesh_shape_override"
+            )
+
+
+class _Mapper(_Overridden, TensorToMesh):
+    def _split(self, tensor: torch.Tensor) -> list[torch.Tensor]:
+        """Devices outside the grid get a shard that is empty on the dim that was split last."""
+        shards = dict(zip(self._members, super()._split(tensor), strict=True))
+        dim = next((dim for dim in reversed(self._dims) if dim is not None), 0)
+        empty = torch.atleast_1d(shards[0]).narrow(dim, 0, 0)
+        return [shards.get(device, empty) for device in range(self._mesh.get_num_devices())]
+
+    def _replica_keys(self) -> list[Hashable]:
+        keys = dict(zip(self._members, super()._replica_keys(), strict=True))
+        return [keys.get(device, device) for device in range(self._mesh.get_num_devices())]
+
+
+class _Composer(_Overridden, MeshToTensor):
+    def _join(self, shards: Sequence[torch.Tensor]) -> torch.Tensor:
+        if len(shards) == self._mesh.get_num_devices():
+            shards = [shards[device] for device in self._members]
+        return super()._join(shards)
+
+
+def _check_config(op: str, config: object, kind: type) -> None:
+    if not isinstance(config, kind):
+        raise ArgumentTypeError(f"{op}: config is {config!r}; use a {kind.__name__}")
+
+
+def _check_list(op: str, name: str, value: object) -> None:
+    if not isinstance(value, Sequence):
+        raise ArgumentTypeError(f"{op}: {name} is {value!r}; use a list")
+
+
+def create_mesh_mapper(mesh_device: MeshDevice, config: MeshMapperConfig) -> TensorToMesh:
+    op = "create_mesh_mapper"
+    _check_config(op, config, MeshMapperConfig)
+    _check_list(op, "placements", config.placements)
+    dims: list[int | None] = []
+    for placement in config.placements:
+        match placement:
+            case PlacementReplicate():
+                dims.append(None)
+            case PlacementShard(dim) if dim is not None:
+                dims.append(dim)
+            case _:
+                raise ArgumentTypeError(
+                    f"{op}: a placement is {placement!r}; "
+                    "use PlacementReplicate(), or PlacementShard(dim) with an integer"
+                )
+    return _Mapper(op, mesh_device, config.mesh_shape_override, dims)
+
+
+def create_mesh_composer(mesh_device: MeshDevice, config: MeshComposerConfig) -> MeshToTensor:
+    op = "create_mesh_composer"
+    _check_config(op, config, MeshComposerConfig)
+    _check_list(op, "dims", config.dims)
+    return _Composer(op, mesh_device, config.mesh_shape_override, config.dims)
+
+
+@operation
+def distribute_tensor(
+    tensor: Tensor, mapper: TensorToMesh, mesh_device: MeshDevice | None = None
+) -> Tensor:
+    """Cuts a tensor of one shard with `mapper`, onto `mesh_device` or else on the host."""
+    op = "distribute_tensor"
+    shards = check_tensor(op, tensor)._all_shards(op)
+    if len(shards) != 1:
+        raise ArgumentError(f"{op}: the tensor has {len(shards)} shards; give one that has one")
+    refuse_in_capture(op, tensor._mesh, "copy to the host")
+    tensor._replication(op)
+    return from_torch(
+        shards[0],
+        tensor.dtype,
+        layout=tensor.layout,
+        device=mesh_device,
+        memory_config=tensor._memory_config,
+        mesh_mapper=mapper,
+    )
+
+
+@operation
+def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
+    """Joins the shards with `composer`, into a host tensor of one shard."""
+    whole = to_torch(check_tensor("aggregate_tensor", tensor), mesh_composer=composer)
+    return from_torch(whole, tensor.dtype, layout=tensor.layout)
+
+
+def from_host_shards(tensors: Sequence[Tensor], mesh_shape: Sequence[int]) -> Tensor:
+    """A host tensor with a shard from each of `tensors`, row-major, for a later `to_device`."""
+    op = "from_host_shards"
+    _check_list(op, "tensors", tensors)
+    shape = MeshShape(mesh_shape)
+    if len(tensors) != shape.mesh_size():
+        raise ArgumentError(
+            f"{op}: got {len(tensors)} tensors; a {shape} mesh takes {shape.mesh_size()}"
+        )
+    if any(check_tensor(op, tensor).device() is not None for tensor in tensors):
+        raise ArgumentError(f"{op}: a tensor is on a device; move it with from_device")
+    return aggregated(op, tensors, shape if len(shape) <= 2 else None)
+
+
+@dataclass(frozen=True)
+class TensorTopology:
+    """How a tensor lies over its devices, seen as a grid."""
+
+    _shape: MeshShape
+    _placements: tuple[Placement, ...]
+
+    def distribution_shape(self) -> MeshShape:
+        return self._shape
+
+    def placements(self) -> list[Placement]:
+        """One for each axis of `distribution_shape()`."""
+        return list(self._placements)
+
+
+@method_of(Tensor)
+def tensor_topology(self: Tensor) -> TensorTopology:
+    """What the tensor's mapper did. Of an op's result, only where it is replicated is known."""
+    if (mapping := self._origin.mapping) is not None:
+        grid, dims = mapping
+        placements = [PlacementReplicate() if dim is None else PlacementShard(dim) for dim in dims]
+    else:
+        self._live("tensor_topology")
+        grid, replicated = self._grid(), self._replicated_axes()
+        placements = [
+            PlacementReplicate() if size == 1 or replicated >> axis & 1 else PlacementShard(None)
+            for axis, size in enumerate(grid)
+        ]
+    return TensorTopology(grid, tuple(placements))

@@ -1,0 +1,104 @@
+"""Copies of a tensor with the same values, and another layout, memory config or place."""
+
+from typing import Any
+
+import torch
+
+from ttnn_ccl._base.dtypes import DataType, DType, block_float, layout_for
+from ttnn_ccl._base.enums import Layout, code_of
+from ttnn_ccl._base.errors import ArgumentError
+from ttnn_ccl._base.shards import Shards
+from ttnn_ccl._compute.dispatch import dispatch
+from ttnn_ccl._compute.movement import copy_of
+from ttnn_ccl._mesh.entry import operation
+from ttnn_ccl._mesh.recording import assign, captures, recorded
+from ttnn_ccl._mesh.replication import VARYING, Origin
+from ttnn_ccl._mesh.tensor import Tensor, check_tensor, make_tensor, mesh_of
+
+
+@operation
+def clone(
+    input_tensor: Tensor,
+    memory_config: object = None,
+    dtype: DType | None = None,
+    **tuning: Any,
+) -> Tensor:
+    """A copy."""
+    return copy_of("clone", lambda x: x, input_tensor, dtype, memory_config, tuning)
+
+
+@operation
+def to_memory_config(
+    tensor: Tensor, memory_config: object, dtype: DType | None = None, **tuning: Any
+) -> Tensor:
+    """A copy that carries `memory_config`. Callers free the input next, so it is never an alias."""
+    return copy_of("to_memory_config", lambda x: x, tensor, dtype, memory_config, tuning)
+
+
+@operation
+def to_layout(
+    tensor: Tensor,
+    layout: Layout,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """A copy in `layout`.
+
+    Block floats exist only as tiles. In rows they become bfloat16 on a device and float32 on the
+    host, as in ttnn. Both hold them exactly.
+    """
+    op = "to_layout"
+    code_of(op, "layout", layout, Layout)  # None is no default here.
+    layout_for(op, layout, dtype)
+    if layout is Layout.ROW_MAJOR and dtype is None and block_float(check_tensor(op, tensor).dtype):
+        dtype = DataType.FLOAT32 if tensor._mesh is None else DataType.BFLOAT16
+    result = copy_of(op, lambda x: x, tensor, dtype, memory_config, tuning)
+    result._layout = layout
+    return result
+
+
+@operation
+def copy(input_a: Tensor, input_b: Tensor) -> Tensor:
+    """Writes `input_a` into `input_b`, in the dtype of `input_b`, and returns that."""
+    op = "copy"
+
+    def kernel(source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:
+        if source.shape != target.shape:
+            raise ValueError("they must have the same shape")
+        return source.clone()
+
+    # Every shard is checked and converted before any is written.
+    dtype = check_tensor(op, input_b).dtype
+    mesh = mesh_of(op, input_b)
+    # Only the shapes of `input_b` are used, so it may be the result of a trace that has not run.
+    shaped = make_tensor(input_b._live(op), mesh, Origin(VARYING, mesh._shape))
+    staged = dispatch(op, kernel, [input_a, shaped], dtype, None, {}, promotion=None)
+    write = recorded(mesh, _write, [input_b]) if captures else _write
+    write(input_b._live(op), staged._live(op))
+    assign(op, mesh, mesh._shape, input_b._origin, [input_a._origin])
+    return input_b
+
+
+def deliver(
+    op: str, result: Tensor, target: Tensor, dtype: DType | None, memory_config: object
+) -> Tensor:
+    """Writes the `result` of an op that was given `dtype` and `memory_config` into `target`."""
+    if dtype is not None and result.dtype != target.dtype:
+        raise ArgumentError(
+            f"{op}: dtype is {result.dtype}, but the result is written into a tensor of "
+            f"{target.dtype}; leave dtype out, or do not write in place"
+        )
+    copy(result, target)
+    if memory_config is not None:
+        target._memory_config = memory_config
+    return target
+
+
+@torch.inference_mode()  # The only mode in which tensors of any mode may be written.
+def _write(targets: Shards, sources: Shards) -> None:
+    if isinstance(targets, tuple) or isinstance(sources, tuple):
+        for target, source in zip(targets, sources, strict=True):
+            target.copy_(source)
+    else:
+        targets.copy_(sources)

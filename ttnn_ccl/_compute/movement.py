@@ -1,0 +1,272 @@
+"""Ops that pick and rearrange the elements of a shard. Each returns a copy."""
+
+import builtins
+import math
+from collections.abc import Sequence
+from functools import partial
+from numbers import Integral
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from ttnn_ccl._base.dtypes import DType, block_float, layout_for, to_torch_dtype
+from ttnn_ccl._base.enums import Layout
+from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._base.shapes import Shape
+from ttnn_ccl._compute.dispatch import Kernel, aligned, axis_of, dispatch
+from ttnn_ccl._compute.promotion import promoted
+from ttnn_ccl._mesh.entry import operation
+from ttnn_ccl._mesh.graph_faults import Fault, GraphFaults
+from ttnn_ccl._mesh.recording import captures, is_recording
+from ttnn_ccl._mesh.replication import VARYING, Origin
+from ttnn_ccl._mesh.storage import host_mesh
+from ttnn_ccl._mesh.tensor import Tensor, check_tensor, make_tensor, mesh_of
+
+_WITH_SIGN = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
+
+def copy_of(
+    op: str,
+    view: Kernel,
+    tensor: Tensor,
+    dtype: DType | None,
+    memory_config: object,
+    tuning: dict[str, Any],
+) -> Tensor:
+    """A dense copy of `view` of `tensor`, converted to `dtype` on the way.
+
+    Model code also shapes its inputs before it moves them to a mesh, so it may be on the host.
+    """
+    target = None if dtype is None else to_torch_dtype(op, dtype)
+
+    def kernel(x: torch.Tensor) -> torch.Tensor:
+        return view(x).to(target or x.dtype, copy=True, memory_format=torch.contiguous_format)
+
+    if check_tensor(op, tensor)._mesh is not None:
+        return dispatch(op, kernel, [tensor], dtype, memory_config, tuning, promotion=None)
+
+    data = tensor._live(op)
+    host = host_mesh(len(data))
+    block = block_float(tensor.dtype)
+    origin = Origin(VARYING, host.shape)
+    alias = make_tensor(data, host, origin, tensor._layout, tensor._memory_config, block)
+    result = dispatch(op, kernel, [alias], dtype, memory_config, tuning, promotion=None)
+    result._mesh, result._origin = None, Origin(tensor._replication(op), tensor._grid())
+    return result
+
+
+@operation
+def typecast(
+    input_tensor: Tensor, dtype: DType, *, memory_config: object = None, **tuning: Any
+) -> Tensor:
+    """Converts to `dtype`, as `torch.Tensor.to` does."""
+    return copy_of("typecast", lambda x: x, input_tensor, dtype, memory_config, tuning)
+
+
+@operation
+def reshape(
+    input_tensor: Tensor,
+    shape: Sequence[int],
+    *,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """Gives each shard `shape`, in which one size may be -1."""
+    sizes = Shape(shape)
+
+    def view(x: torch.Tensor) -> torch.Tensor:
+        try:
+            return x.view(x.shape[0], *sizes)
+        except RuntimeError:
+            volume = math.prod(x.shape[1:])
+            raise ValueError(
+                f"shape {list(sizes)} must hold {volume} elements, and have at most one -1"
+            ) from None
+
+    return copy_of("reshape", view, input_tensor, dtype, memory_config, tuning)
+
+
+@operation
+def unsqueeze_to_4D(
+    input_tensor: Tensor, *, dtype: DType | None = None, memory_config: object = None, **tuning: Any
+) -> Tensor:
+    """Adds leading dims of 1 until each shard has four."""
+
+    def view(x: torch.Tensor) -> torch.Tensor:
+        if x.ndim > 5:
+            raise ValueError("the input must have at most four dims")
+        return aligned(x, 5)
+
+    return copy_of("unsqueeze_to_4D", view, input_tensor, dtype, memory_config, tuning)
+
+
+@operation
+def transpose(
+    input_tensor: Tensor,
+    dim1: int,
+    dim2: int,
+    *,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """Swaps two dims of each shard."""
+    op = "transpose"
+
+    def view(x: torch.Tensor) -> torch.Tensor:
+        return x.transpose(axis_of(op, dim1, x), axis_of(op, dim2, x))
+
+    return copy_of(op, view, input_tensor, dtype, memory_config, tuning)
+
+
+@operation
+def permute(
+    input_tensor: Tensor,
+    dims: Sequence[int],
+    *,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """Puts the dims of each shard in the order `dims`."""
+
+    def view(x: torch.Tensor) -> torch.Tensor:
+        axes = [axis_of("permute", dim, x) for dim in dims]
+        if sorted(axes) != list(range(1, x.ndim)):
+            raise ValueError(f"dims {list(dims)} must name each dim once")
+        return x.permute(0, *axes)
+
+    return copy_of("permute", view, input_tensor, dtype, memory_config, tuning)
+
+
+@operation
+def slice(
+    input_tensor: Tensor,
+    slice_start: Sequence[int],
+    slice_end: Sequence[int],
+    slice_step: Sequence[int] | None = None,
+    *,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """`shard[start:end:step]` on every dim, with Python's rules for negative and large bounds."""
+
+    def view(x: torch.Tensor) -> torch.Tensor:
+        rank = x.ndim - 1
+        steps = [1] * rank if slice_step is None else slice_step
+        if not len(slice_start) == len(slice_end) == len(steps) == rank:
+            raise ValueError(
+                f"start {list(slice_start)}, end {list(slice_end)} and step {list(steps)} "
+                f"must each have {rank} entries"
+            )
+        spans = zip(slice_start, slice_end, steps, strict=True)
+        return x[(builtins.slice(None), *[builtins.slice(*span) for span in spans])]
+
+    return copy_of("slice", view, input_tensor, dtype, memory_config, tuning)
+
+
+@operation
+def index(tensor: Tensor, key: object) -> Tensor:
+    """`shard[key]`, for a key of integers, slices, None and an ellipsis."""
+    keys = key if isinstance(key, tuple) else (key,)
+    for each in keys:
+        basic = each is None or each is ... or isinstance(each, builtins.slice | Integral)
+        if not basic or isinstance(each, bool):
+            raise ArgumentTypeError(f"slice: an index is {each!r}; use integers, slices and ...")
+    return copy_of("slice", lambda x: x[(builtins.slice(None), *keys)], tensor, None, None, {})
+
+
+@operation
+def pad(
+    input_tensor: Tensor,
+    padding: Sequence[Sequence[int]],
+    value: float = 0,
+    *,
+    use_multicore: bool = True,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """Surrounds each shard with `value`. `padding` has a (before, after) for each last dim."""
+
+    def kernel(x: torch.Tensor) -> torch.Tensor:
+        pairs = [Shape(pair) for pair in padding]
+        if len(pairs) >= x.ndim or any(len(pair) != 2 or min(pair) < 0 for pair in pairs):
+            raise ValueError(
+                f"padding {list(padding)} must have at most {x.ndim - 1} pairs "
+                "(before, after), none negative"
+            )
+        return functional.pad(x, [size for pair in reversed(pairs) for size in pair], value=value)
+
+    return dispatch("pad", kernel, [input_tensor], dtype, memory_config, tuning)
+
+
+@operation
+def concat(
+    tensors: Sequence[Tensor],
+    dim: int = 0,
+    *,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """Joins each device's shards of `tensors` on `dim`."""
+    if not isinstance(tensors, list | tuple) or not tensors:
+        raise ArgumentError(f"concat: got {tensors!r}; give a list of one or more tensors")
+
+    def kernel(*parts: torch.Tensor) -> torch.Tensor:
+        axis = axis_of("concat", dim, parts[0])
+        if len({(x.ndim, *x.shape[:axis], *x.shape[axis + 1 :]) for x in parts}) > 1:
+            raise ValueError(f"they may differ only on dim {dim}")
+        dtype = promoted([x.dtype for x in parts])
+        return torch.cat([x.to(dtype) for x in parts], axis)
+
+    return dispatch("concat", kernel, tensors, dtype, memory_config, tuning, promotion=promoted)
+
+
+def _signed(tensor: torch.Tensor) -> torch.Tensor:
+    """CUDA cannot index wide unsigned integers, so they go as the same bits with a sign."""
+    return tensor.view(_WITH_SIGN.get(tensor.dtype, tensor.dtype))
+
+
+def _look_up(faults: GraphFaults, ids: torch.Tensor, table: torch.Tensor) -> torch.Tensor:
+    if ids.is_floating_point() or ids.dtype is torch.bool:
+        raise ValueError("the ids must be integers")
+    if table.ndim < 3 or math.prod(table.shape[1:-2]) != 1:
+        raise ValueError("the table must be [rows, width], or that with leading dims of 1")
+    ids, table = ids.long(), table.flatten(1, -2)
+    rows = table.shape[1]
+    # A bad index would cost a GPU its context.
+    if ids.is_cuda and torch.cuda.is_current_stream_capturing():
+        given, ids = ids, ids.clamp(0, rows - 1)
+        faults.record(Fault.BAD_ID, (given != ids).any())
+    elif captures and is_recording():  # The ids may be placeholders. Each replay checks its own.
+        ids = ids.clamp(0, rows - 1)
+    elif len(wrong := ids[(ids < 0) | (ids >= rows)]):
+        raise ValueError(f"id {int(wrong[0])} is out of range; the table has {rows} rows")
+    devices = aligned(torch.arange(len(table), device=table.device), ids.ndim)
+    return _signed(table)[devices, ids].view(table.dtype)
+
+
+@operation
+def embedding(
+    input_tensor: Tensor,
+    weight: Tensor,
+    *,
+    layout: Layout | None = None,
+    dtype: DType | None = None,
+    memory_config: object = None,
+    **tuning: Any,
+) -> Tensor:
+    """For each id in `input_tensor`, that row of the device's own shard of `weight`."""
+    op = "embedding"
+    layout = None if layout is None else layout_for(op, layout, dtype)
+    tensors = [input_tensor, weight]
+    look_up = partial(_look_up, mesh_of(op, check_tensor(op, input_tensor))._graph_faults)
+    result = dispatch(op, look_up, tensors, dtype, memory_config, tuning, promotion=None)
+    if layout is not None:
+        result._layout = layout
+    return result

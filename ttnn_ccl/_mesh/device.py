@@ -1,0 +1,252 @@
+"""The mesh of devices."""
+
+from __future__ import annotations
+
+import itertools
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+
+from ttnn_ccl import _core
+from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._base.shapes import MeshCoordinate, MeshShape
+from ttnn_ccl._base.shards import Shards
+from ttnn_ccl._mesh.graph_faults import GraphFaults
+from ttnn_ccl._mesh.recording import refuse_in_capture
+
+DEFAULT_TIMEOUT = 60.0
+
+# Those that `open_mesh_device` made across processes.
+process_meshes: weakref.WeakSet[MeshDevice] = weakref.WeakSet()
+
+
+def checked_mesh_shape(op: str, shape: Sequence[int]) -> MeshShape:
+    shape = MeshShape(shape)
+    if len(shape) not in (1, 2):
+        raise ArgumentError(f"{op}: mesh shape {list(shape)} has {len(shape)} axes; use 1 or 2")
+    if min(shape) < 1 or shape.mesh_size() > _core.MAX_DEVICES:
+        raise ArgumentError(
+            f"{op}: mesh shape {list(shape)} is out of range; use 1 to {_core.MAX_DEVICES} devices"
+        )
+    return shape
+
+
+class MeshDevice:
+    """A grid of devices, each with its own memory. `open_mesh_device` makes one."""
+
+    def __init__(
+        self,
+        shape: MeshShape,
+        places: tuple[torch.device, ...],
+        concurrent: bool | None = None,
+        timeout: float = DEFAULT_TIMEOUT,
+        ids: Sequence[int] | None = None,
+    ) -> None:
+        self._places = places
+        self._backend = places[0].type
+        self._concurrent = concurrent
+        self._timeout = timeout
+        self._ids = tuple(range(shape.mesh_size()) if ids is None else ids)
+        self._local = range(len(self._ids))  # The devices whose shards this process holds.
+        self._parent: MeshDevice | None = None
+        self._submeshes: weakref.WeakSet[MeshDevice] = weakref.WeakSet()
+        self._views: dict[tuple[tuple[int, ...], MeshShape], MeshDevice] = {}
+        self._is_open = True
+        self._has_indexed_updates = False
+        self._graph_faults = GraphFaults(())  # open_mesh_device replaces this.
+        self._set_shape(shape)
+
+    def _set_shape(self, shape: MeshShape) -> None:
+        gpus = [place.index for place in self._places if place.type == "cuda"]
+        self._core = _core.Mesh(shape, gpus, self._concurrent, max(round(self._timeout * 1000), 1))
+        self._storage = self._core  # What allocates this process's shards.
+        self._direct_core: _core.Mesh | None = self._core  # None if ops must be `_relayed`.
+        self._shape = shape
+        self._all_axes = (1 << len(shape)) - 1
+
+    @property
+    def shape(self) -> MeshShape:
+        return self._shape
+
+    @property
+    def backend(self) -> str:
+        """Either "cpu" or "cuda"."""
+        return self._backend
+
+    @property
+    def execution(self) -> str:
+        """Either "tiled" or "concurrent"."""
+        return "concurrent" if self._core.is_concurrent() else "tiled"
+
+    @property
+    def is_distributed(self) -> bool:
+        """Whether each device is a process."""
+        return False
+
+    def get_num_devices(self) -> int:
+        return len(self._ids)
+
+    def get_device_ids(self) -> list[int]:
+        return list(self._ids)
+
+    def get_device_id(self, coord: Sequence[int]) -> int:
+        return self._ids[self._index_of("get_device_id", coord)]
+
+    def create_submesh(
+        self, shape: Sequence[int], offset: Sequence[int] | None = None
+    ) -> MeshDevice:
+        """The block of devices of this `shape` from `offset`. It closes with this mesh."""
+        self._check_open("create_submesh")
+        shape = checked_mesh_shape("create_submesh", shape)
+        start = MeshCoordinate([0] * len(shape) if offset is None else offset)
+        if not len(shape) == len(start) == len(self._shape) or any(
+            not 0 <= first <= limit - size
+            for first, size, limit in zip(start, shape, self._shape, strict=True)
+        ):
+            raise ArgumentError(
+                f"create_submesh: shape {list(shape)} at {list(start)} does not fit "
+                f"in a {self._shape} mesh"
+            )
+        spans = [range(first, first + size) for first, size in zip(start, shape, strict=True)]
+        indices = [self._index_of("create_submesh", at) for at in itertools.product(*spans)]
+        return self._submesh(shape, indices)
+
+    def create_submeshes(self, shape: Sequence[int]) -> list[MeshDevice]:
+        """Tiles this mesh with submeshes of `shape`, row-major."""
+        shape = checked_mesh_shape("create_submeshes", shape)
+        if len(shape) != len(self._shape) or any(
+            limit % size for limit, size in zip(self._shape, shape, strict=True)
+        ):
+            raise ArgumentError(
+                f"create_submeshes: shape {list(shape)} does not tile a {self._shape} mesh"
+            )
+        starts = [range(0, limit, size) for limit, size in zip(self._shape, shape, strict=True)]
+        return [self.create_submesh(shape, offset) for offset in itertools.product(*starts)]
+
+    def reshape(self, shape: Sequence[int]) -> None:
+        """Arranges the same devices, in the same row-major order, as `shape`."""
+        self._check_open("reshape")
+        refuse_in_capture("reshape", self, "reshape its mesh")
+        shape = checked_mesh_shape("reshape", shape)
+        if shape.mesh_size() != len(self._ids):
+            raise ArgumentError(
+                f"reshape: shape {list(shape)} has {shape.mesh_size()} devices; "
+                f"the mesh has {len(self._ids)}"
+            )
+        self._core.synchronize()
+        self._check_results()
+        self._set_shape(shape)
+
+    def enable_program_cache(self) -> None:
+        """The cache is on from the start; this undoes `disable_and_clear_program_cache`."""
+        self._core.enable_program_cache(True)
+
+    def clear_program_cache(self) -> None:
+        self._core.clear_program_cache()
+
+    def disable_and_clear_program_cache(self) -> None:
+        self._core.enable_program_cache(False)
+        self._core.clear_program_cache()
+
+    def num_program_cache_entries(self) -> int:
+        return self._core.program_cache_size()
+
+    def __repr__(self) -> str:
+        state = "" if self._is_open else ", closed"
+        return f"MeshDevice({self._shape}, {self.backend}, {self.execution}{state})"
+
+    def _place_of(self, index: int) -> torch.device:
+        return self._places[index if len(self._places) > 1 else 0]
+
+    def _index_of(self, op: str, coord: Sequence[int]) -> int:
+        """The row-major index of the device at `coord`."""
+        coord = MeshCoordinate(coord)
+        if len(coord) != len(self._shape) or any(
+            not 0 <= at < size for at, size in zip(coord, self._shape, strict=True)
+        ):
+            raise ArgumentError(f"{op}: coordinate {list(coord)} is outside a {self._shape} mesh")
+        return coord[0] if len(coord) == 1 else coord[0] * self._shape[1] + coord[1]
+
+    def _submesh(self, shape: MeshShape, indices: Sequence[int]) -> MeshDevice:
+        places = self._places if len(self._places) == 1 else tuple(map(self._place_of, indices))
+        ids = [self._ids[index] for index in indices]
+        concurrent = self._concurrent if len(ids) > 1 else None  # One device needs no workspace.
+        submesh = MeshDevice(shape, places, concurrent, self._timeout, ids)
+        submesh._parent, submesh._graph_faults = self, self._graph_faults
+        self._submeshes.add(submesh)
+        return submesh
+
+    def _spanning(self, ids: tuple[int, ...]) -> MeshDevice:
+        """This mesh, or a row of just the devices `ids`; the same object each time."""
+        return self if ids == self._ids else self._view_of(ids, MeshShape(1, len(ids)))
+
+    def _view_of(self, ids: tuple[int, ...], shape: MeshShape) -> MeshDevice:
+        if (ids, shape) not in self._views:
+            view = self._submesh(shape, [self._ids.index(each) for each in ids])
+            self._views.setdefault((ids, shape), view)
+        return self._views[ids, shape]
+
+    def _everyones(self, op: str, shards: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+        """A shard for each device, given this process's. All processes must call it together."""
+        return shards
+
+    def _jointly(
+        self, op: str, work: Callable[[], list[Shards]], flags: Sequence[set[int]] = ()
+    ) -> list[Shards]:
+        """Runs `work`, which makes this process's shards of some tensors, as if on every device.
+
+        All processes must call it together. They learn each other's shapes, all raise if one does,
+        and each set in `flags` gains what `work` has added to it in any of them.
+        """
+        return work()
+
+    def _relayed(self, op: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
+        """What stands in for a kernel of the extension where that cannot reach the devices."""
+        return kernel
+
+    def _skip_call(self) -> None:
+        """Counts a call that was refused here, so that processes which did make it find out."""
+
+    def _is_ad_hoc(self) -> bool:
+        """Whether `_spanning` made this mesh of some of its parent's devices, or reordered them."""
+        parent = self._parent
+        return parent is not None and self._ids != parent._ids and self in parent._views.values()
+
+    def _check_open(self, op: str) -> None:
+        if not self._is_open:
+            raise ArgumentError(f"{op}: the {self._shape} mesh is closed; open a new one")
+
+    def _check_results(self) -> None:
+        """Raises at a timeout or a bad index, which a GPU reports after the call returns."""
+        if self.backend != "cuda":
+            return
+        self._graph_faults.check()
+        for mesh in self._root()._family():
+            if mesh._is_open and mesh._core.is_concurrent():
+                mesh._core.synchronize()
+            if mesh._is_open and mesh._has_indexed_updates:
+                mesh._storage.synchronize()
+
+    def _root(self) -> MeshDevice:
+        return self if self._parent is None else self._parent._root()
+
+    def _family(self) -> Iterator[MeshDevice]:
+        yield self
+        for submesh in list(self._submeshes):
+            yield from submesh._family()
+
+    def _close(self) -> None:
+        self._is_open = False
+        for submesh in list(self._submeshes):
+            submesh._close()
+        self._core.close()
+
+
+def check_mesh(op: str, mesh: object) -> MeshDevice:
+    """`mesh`, which must be an open MeshDevice."""
+    if not isinstance(mesh, MeshDevice):
+        raise ArgumentTypeError(f"{op}: the device is {mesh!r}; use one from open_mesh_device")
+    mesh._check_open(op)
+    return mesh

@@ -1,0 +1,45 @@
+"""Bad input that only the replay of a CUDA graph meets.
+
+A graph cannot raise. It sets a flag on the GPU, and the mesh's next read or wait raises for it.
+"""
+
+from collections.abc import Iterable
+from enum import Enum
+
+import torch
+
+from ttnn_ccl._base.errors import ArgumentError
+
+
+class Fault(Enum):
+    BAD_ID = "embedding: an id was outside the table"
+    PARTED_REPLICAS = "update: a tensor that was replicated at the capture had different shards"
+
+
+class GraphFaults:
+    def __init__(self, places: Iterable[torch.device]) -> None:
+        # Made before any capture, or each replay would clear them.
+        self._flags = {
+            (place, fault): torch.zeros((), dtype=torch.bool, device=place)
+            for place in set(places)
+            for fault in Fault
+            if place.type == "cuda"
+        }
+        self._in_graphs: set[tuple[torch.device, Fault]] = set()
+
+    def record(self, fault: Fault, has_happened: torch.Tensor) -> None:
+        """Adds to the graph that is being captured."""
+        key = has_happened.device, fault
+        self._in_graphs.add(key)
+        with torch.inference_mode():  # The only mode in which tensors of any mode may be written.
+            self._flags[key].logical_or_(has_happened)
+
+    def check(self) -> None:
+        for place, fault in tuple(self._in_graphs):
+            flag = self._flags[place, fault]
+            if flag.item():
+                with torch.inference_mode():
+                    flag.zero_()
+                raise ArgumentError(
+                    f"{fault.value} in the replay of a CUDA graph; that replay's results are wrong"
+                )

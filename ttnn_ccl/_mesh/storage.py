@@ -1,0 +1,86 @@
+"""Copying shards into memory of their own."""
+
+import functools
+from collections.abc import Sequence
+from typing import TypeVar
+
+import torch
+
+from ttnn_ccl import _core
+from ttnn_ccl._base.block_floats import STORAGE, quantize_shard
+from ttnn_ccl._base.dtypes import DataType, DType, block_float, to_torch_dtype
+from ttnn_ccl._base.errors import ArgumentError
+from ttnn_ccl._base.shapes import MeshShape
+from ttnn_ccl._base.shards import Shards, with_shapes
+from ttnn_ccl._mesh.device import MeshDevice
+
+_Item = TypeVar("_Item")
+
+
+@functools.lru_cache(maxsize=16)
+def host_mesh(shards: int) -> MeshDevice:
+    """Stands in for the mesh of a tensor on the host."""
+    return MeshDevice(MeshShape(shards), (torch.device("cpu"),))
+
+
+def own_part(mesh: MeshDevice | None, items: Sequence[_Item]) -> Sequence[_Item]:
+    """Of an item for each device, those for this process. Given just those, it returns them."""
+    if mesh is None or len(items) == len(mesh._local):
+        return items
+    return items[mesh._local.start : mesh._local.stop]
+
+
+def allocate(
+    mesh: MeshDevice | None, shapes: Sequence[Sequence[int]], dtype: torch.dtype
+) -> Shards:
+    """Uninitialised shards on the mesh or on the host, as a stack if they can be one."""
+    core: _core.Mesh = (mesh or host_mesh(len(shapes)))._storage
+    like = torch.empty(0, dtype=dtype, device="cpu")
+    return with_shapes(core.empty(own_part(mesh, shapes), like), shapes)
+
+
+def check_dense(op: str, tensor: torch.Tensor) -> None:
+    if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized:
+        raise ArgumentError(f"{op}: a tensor is sparse, quantised or meta; give a dense one")
+
+
+def store(
+    op: str,
+    mesh: MeshDevice | None,
+    shards: Sequence[torch.Tensor],
+    dtype: DType | None = None,
+) -> Shards:
+    """Copies of `shards`, one for each device, converted to `dtype`.
+
+    Given only this process's shards, it must run within the mesh's `_jointly`.
+    """
+    for device, shard in enumerate(shards):
+        check_dense(op, shard)
+        if dtype is None and shard.dtype != shards[0].dtype:
+            raise ArgumentError(
+                f"{op}: shard {device} has dtype {shard.dtype} but shard 0 has {shards[0].dtype}; "
+                "all must have one dtype"
+            )
+    if block := block_float(dtype):
+        return _store_blocks(op, mesh, shards, block)
+    stored = shards[0].dtype if dtype is None else to_torch_dtype(op, dtype)
+    data = allocate(mesh, [shard.shape for shard in shards], stored)
+    for target, shard in zip(data, own_part(mesh, shards), strict=True):
+        target.copy_(shard.detach())
+    return data
+
+
+def _store_blocks(
+    op: str, mesh: MeshDevice | None, shards: Sequence[torch.Tensor], dtype: DataType
+) -> Shards:
+    if any(shard.is_complex() for shard in shards):
+        raise ArgumentError(f"{op}: a tensor is complex; {dtype.value} takes real numbers")
+    data = allocate(mesh, [shard.shape for shard in shards], STORAGE)
+    rounded: dict[int, torch.Tensor] = {}  # So that replicas are rounded once.
+    for target, shard in zip(data, own_part(mesh, shards), strict=True):
+        if id(shard) in rounded:
+            target.copy_(rounded[id(shard)])
+        else:
+            quantize_shard(shard, dtype, target)
+            rounded[id(shard)] = target
+    return data

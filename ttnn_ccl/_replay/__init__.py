@@ -1,1 +1,0 @@
-"""Traces: ops that are captured once and run again on the same buffers."""

@@ -1,0 +1,144 @@
+"""Mappers cut a torch tensor into a shard for each device. Composers join shards again."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+
+import torch
+
+from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._base.shapes import MeshShape, check_dim
+from ttnn_ccl._mesh.device import MeshDevice, check_mesh
+from ttnn_ccl._mesh.replication import Origin, from_keys, replica_keys
+
+
+def split_evenly(tensor: torch.Tensor, parts: int, dim: int) -> list[torch.Tensor]:
+    """Views of `ceil(size / parts)` entries of `dim` while those last, and then empty ones."""
+    size = tensor.shape[dim]
+    length = -(-size // parts)
+    starts = [min(part * length, size) for part in range(parts)]
+    return [tensor.narrow(dim, start, min(length, size - start)) for start in starts]
+
+
+class _Grid:
+    """The devices of a mesh, row-major, seen as a grid with a tensor dim for each of its axes."""
+
+    def __init__(self, mesh: MeshDevice, grid: Sequence[int], dims: Sequence[int | None]) -> None:
+        self._name = type(self).__name__
+        self._mesh = check_mesh(self._name, mesh)
+        self._grid = MeshShape(grid)
+        if not isinstance(dims, Sequence):
+            raise ArgumentTypeError(f"{self._name}: dims is {dims!r}; give one for each mesh axis")
+        self._dims = tuple(dims)
+        if self._grid.mesh_size() != mesh.get_num_devices() or min(self._grid) < 1:
+            raise ArgumentError(
+                f"{self._name}: mesh_shape {list(self._grid)} does not cover a {mesh.shape} mesh"
+            )
+        if len(self._dims) != len(self._grid):
+            raise ArgumentError(
+                f"{self._name}: dims {self._dims} must have one entry for each of the "
+                f"{len(self._grid)} mesh axes"
+            )
+
+
+class TensorToMesh(_Grid):
+    """The base of the mappers. Along each axis it splits a dim, or replicates for None."""
+
+    def _split(self, tensor: torch.Tensor) -> list[torch.Tensor]:
+        shards = [tensor]
+        for parts, dim in zip(self._grid, self._dims, strict=True):
+            if dim is None:
+                shards = [shard for shard in shards for _ in range(parts)]
+            else:
+                index = check_dim(self._name, dim, tensor.shape)
+                shards = [piece for shard in shards for piece in split_evenly(shard, parts, index)]
+        return shards
+
+    def _replica_keys(self) -> list[Hashable]:
+        """A key for each device, which those that get the same shard share."""
+        axes = sum(1 << axis for axis, dim in enumerate(self._dims) if dim is None)
+        return replica_keys(self._grid, axes)
+
+    def _origin(self, mesh: MeshDevice | None) -> Origin:
+        """Of what this mapper has cut for `mesh`, or for the host."""
+        shape = (mesh or self._mesh).shape
+        return Origin(
+            from_keys(tuple(self._replica_keys()), shape), shape, (self._grid, self._dims)
+        )
+
+
+class MeshToTensor(_Grid):
+    """The base of the composers. Along each axis it joins the shards on a dim."""
+
+    def _join(self, shards: Sequence[torch.Tensor]) -> torch.Tensor:
+        if len(shards) != self._grid.mesh_size():
+            raise ArgumentError(
+                f"{self._name}: the tensor has {len(shards)} shards; "
+                f"the composer's mesh has {self._grid.mesh_size()} devices"
+            )
+        for parts, dim in reversed(list(zip(self._grid, self._dims, strict=True))):
+            groups = [shards[first : first + parts] for first in range(0, len(shards), parts)]
+            shards = [self._concatenate(group, dim) for group in groups]
+        return shards[0]
+
+    def _concatenate(self, shards: Sequence[torch.Tensor], dim: int | None) -> torch.Tensor:
+        index = check_dim(self._name, dim, shards[0].shape)  # type: ignore[arg-type]
+        others = {(shard.ndim, *shard.shape[:index], *shard.shape[index + 1 :]) for shard in shards}
+        if len(others) > 1:
+            shapes = [list(shard.shape) for shard in shards]
+            raise ArgumentError(f"{self._name}: shapes {shapes} may differ only on dim {index}")
+        return torch.cat(list(shards), index)
+
+
+class ShardTensorToMesh(TensorToMesh):
+    """Splits `dim` over all devices, row-major."""
+
+    def __init__(self, mesh_device: MeshDevice, dim: int) -> None:
+        super().__init__(mesh_device, _as_row(type(self), mesh_device), [dim])
+
+
+class ReplicateTensorToMesh(TensorToMesh):
+    """Gives every device a copy."""
+
+    def __init__(self, mesh_device: MeshDevice) -> None:
+        super().__init__(mesh_device, _as_row(type(self), mesh_device), [None])
+
+
+class ShardTensor2dMesh(TensorToMesh):
+    """Splits `dims[0]` over mesh axis 0 and `dims[1]` over axis 1. None replicates."""
+
+    def __init__(
+        self, mesh_device: MeshDevice, mesh_shape: Sequence[int], dims: Sequence[int | None]
+    ) -> None:
+        super().__init__(mesh_device, mesh_shape, dims)
+
+
+class ConcatMeshToTensor(MeshToTensor):
+    """Joins all shards on `dim`, row-major, replicas too."""
+
+    def __init__(self, mesh_device: MeshDevice, dim: int) -> None:
+        super().__init__(mesh_device, _as_row(type(self), mesh_device), [dim])
+
+
+class ConcatMesh2dToTensor(MeshToTensor):
+    """Joins mesh axis 0 on `dims[0]` and axis 1 on `dims[1]`."""
+
+    def __init__(
+        self, mesh_device: MeshDevice, mesh_shape: Sequence[int], dims: Sequence[int]
+    ) -> None:
+        super().__init__(mesh_device, mesh_shape, dims)
+
+
+def check_mapper(op: str, mapper: object, mesh: MeshDevice | None) -> None:
+    """Raises unless `mapper` is a mapper that suits `mesh`. Any suits the host, which is None."""
+    if not isinstance(mapper, TensorToMesh):
+        raise ArgumentTypeError(f"{op}: mesh_mapper is {mapper!r}; use a mapper")
+    devices = mapper._mesh.get_num_devices()
+    if mesh is not None and check_mesh(op, mesh).get_num_devices() != devices:
+        raise ArgumentError(
+            f"{op}: the mapper is for a {mapper._mesh.shape} mesh, not for {mesh.shape}"
+        )
+
+
+def _as_row(caller: type, mesh: MeshDevice) -> list[int]:
+    return [check_mesh(caller.__name__, mesh).get_num_devices()]
