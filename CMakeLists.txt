@@ -27,7 +27,8 @@ find_package(Threads REQUIRED)
 include(cmake/Sanitizers.cmake)
 
 file(GLOB sources CONFIGURE_DEPENDS cpp/core/*.cpp cpp/program/*.cpp cpp/algorithms/*.cpp
-     cpp/runtime/*.cpp cpp/runtime/cpu/*.cpp cpp/runtime/shm/*.cpp cpp/ops/*.cpp)
+     cpp/runtime/*.cpp cpp/runtime/cpu/*.cpp cpp/runtime/shm/*.cpp cpp/transports/*.cpp
+     cpp/ops/*.cpp)
 add_library(ttnn_ccl STATIC ${sources})
 add_library(ttnn_ccl::ttnn_ccl ALIAS ttnn_ccl)
 target_compile_features(ttnn_ccl PUBLIC cxx_std_20)

@@ -3,13 +3,10 @@
 import pkgutil as _pkgutil
 import typing as _typing
 
-# torch comes before the extension, so that the two share torch's OpenMP runtime.
-import torch as _torch
-
 # Python run from a checkout finds the sources first; the extension is in the installed copy.
 __path__ = _pkgutil.extend_path(__path__, __name__)
 
-from ttnn_ccl import experimental, transformer
+from ttnn_ccl import _wiring, experimental, transformer
 from ttnn_ccl._base.cores import CoreCoord, CoreGrid, CoreRange, CoreRangeSet
 from ttnn_ccl._base.dtypes import DataType
 from ttnn_ccl._base.enums import (
@@ -29,7 +26,20 @@ from ttnn_ccl._base.errors import (
     Error,
     OutOfMemoryError,
 )
+from ttnn_ccl._base.memory_config import (
+    DRAM_MEMORY_CONFIG,
+    L1_BLOCK_SHARDED_MEMORY_CONFIG,
+    L1_HEIGHT_SHARDED_MEMORY_CONFIG,
+    L1_MEMORY_CONFIG,
+    L1_WIDTH_SHARDED_MEMORY_CONFIG,
+    BufferType,
+    MemoryConfig,
+    ShardOrientation,
+    ShardSpec,
+    TensorMemoryLayout,
+)
 from ttnn_ccl._base.shapes import MeshCoordinate, MeshShape, Shape
+from ttnn_ccl._base.spellings import explain_missing as _explain_missing
 from ttnn_ccl._collectives import torch_ops as _torch_ops
 from ttnn_ccl._collectives.fused import all_reduce_fused
 from ttnn_ccl._collectives.movement import (
@@ -42,19 +52,15 @@ from ttnn_ccl._collectives.movement import (
 from ttnn_ccl._collectives.plain import all_gather, all_reduce, line_all_gather, reduce_scatter
 from ttnn_ccl._collectives.quantization import dequantize_fp8, dequantize_nvfp4
 from ttnn_ccl._collectives.reducer import Reducer, alloc_reducer, finalize_reducer
-from ttnn_ccl._compat import missing as _missing
 from ttnn_ccl._compat.distribute import as_tensor, distribute, from_torch, to_torch
 from ttnn_ccl._compat.fabric import (
     DispatchCoreAxis,
     DispatchCoreConfig,
     DispatchCoreType,
     FabricConfig,
-    SubDevice,
-    SubDeviceId,
     create_global_semaphore,
     set_fabric_config,
 )
-from ttnn_ccl._compat.hooks import explain_missing as _explain_missing
 from ttnn_ccl._compat.kernel_configs import (
     GrayskullComputeKernelConfig,
     LayerNormDefaultProgramConfig,
@@ -75,17 +81,7 @@ from ttnn_ccl._compat.legacy import (
     synchronize_devices,
 )
 from ttnn_ccl._compat.memory import (
-    DRAM_MEMORY_CONFIG,
-    L1_BLOCK_SHARDED_MEMORY_CONFIG,
-    L1_HEIGHT_SHARDED_MEMORY_CONFIG,
-    L1_MEMORY_CONFIG,
-    L1_WIDTH_SHARDED_MEMORY_CONFIG,
-    BufferType,
-    MemoryConfig,
-    ShardOrientation,
-    ShardSpec,
     ShardStrategy,
-    TensorMemoryLayout,
     create_sharded_memory_config,
     interleaved_to_sharded,
     sharded_to_interleaved,
@@ -93,8 +89,6 @@ from ttnn_ccl._compat.memory import (
 from ttnn_ccl._compat.placements import (
     MeshComposerConfig,
     MeshMapperConfig,
-    PlacementReplicate,
-    PlacementShard,
     aggregate_tensor,
     concat_mesh_to_tensor_composer,
     create_mesh_composer,
@@ -140,8 +134,10 @@ from ttnn_ccl._compute.norms import (
     rms_norm_pre_all_gather,
 )
 from ttnn_ccl._compute.reductions import argmax, max, mean, min, softmax, sum
+from ttnn_ccl._mesh.chip_controls import SubDevice, SubDeviceId
 from ttnn_ccl._mesh.device import MeshDevice
 from ttnn_ccl._mesh.tensor import Tensor
+from ttnn_ccl._mesh.topology import PlacementReplicate, PlacementShard
 from ttnn_ccl._session.lifecycle import (
     close_mesh_device,
     create_mesh_device,

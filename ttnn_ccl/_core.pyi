@@ -10,15 +10,48 @@ MAX_LINKS: int
 
 _Parts: TypeAlias = torch.Tensor | Sequence[torch.Tensor]  # Equal parts, or one for each rank.
 
+def register(**objects: object) -> None: ...
+
+@final
+class ForkMark:
+    def has_forked(self) -> bool: ...
+
+class Origin:
+    FIELDS: tuple[str, ...]
+    def __init__(
+        self, replication: int, shape: Sequence[int], mapping: object = None, /
+    ) -> None: ...
+
+class Tensor:
+    FIELDS: tuple[str, ...]
+    _data: _Shards | None
+
 def create_segment(size: int, /) -> int: ...  # A descriptor.
 
 @final
-class Communicator:
+class ProcessGroup:
     """`op` is a value of ReduceType."""
 
-    def __init__(
-        self, descriptor: int, rank: int, size: int, timeout_ms: int, cores: int, spins: bool, /
-    ) -> None: ...
+    @staticmethod
+    def over_shared_memory(
+        descriptor: int,
+        rank: int,
+        size: int,
+        timeout_ms: int,
+        cores: int,
+        gpu_id: Callable[[int], str],
+        /,
+    ) -> ProcessGroup: ...
+    @staticmethod
+    def over_network(
+        rank: int,
+        size: int,
+        all_to_all: Callable[[torch.Tensor, torch.Tensor, list[int], list[int]], None],
+        synchronize: Callable[[], None],
+        /,
+    ) -> ProcessGroup: ...
+    def open_mesh(self, dims: Sequence[int], gpu: int | None, /) -> Mesh: ...
+    def row_on(self, gpu: int | None, /) -> Mesh: ...
     def all_reduce(self, tensor: torch.Tensor, op: int, /) -> None: ...
     def reduce(self, tensor: torch.Tensor, op: int, root: int, /) -> None: ...
     def broadcast(self, tensor: torch.Tensor, root: int, /) -> None: ...
@@ -44,8 +77,7 @@ class Mesh:
     def __init__(
         self, dims: Sequence[int], gpus: Sequence[int], concurrent: bool | None, timeout_ms: int, /
     ) -> None: ...
-    @staticmethod
-    def across(dims: Sequence[int], gpus: Sequence[int], processes: Communicator, /) -> Mesh: ...
+    def check_open(self, op: str, /) -> None: ...
     def close(self) -> None: ...
     def synchronize(self) -> None: ...
     def is_concurrent(self) -> bool: ...
@@ -53,7 +85,6 @@ class Mesh:
     def enable_program_cache(self, enabled: bool, /) -> None: ...
     def clear_program_cache(self) -> None: ...
     def program_cache_size(self) -> int: ...
-    def set_delay(self, device: int, microseconds: int, /) -> None: ...
 
 @type_check_only
 class _Collective(Protocol):
@@ -87,27 +118,15 @@ SHORTCUTS: dict[str | None, Callable[[tuple[object, ...], dict[str, object]], ob
 
 def try_product(x: torch.Tensor, weight: torch.Tensor, /) -> torch.Tensor | None: ...
 
-@type_check_only
-class _Fused(Protocol):
-    def __call__(
-        self,
-        mesh: Mesh,
-        shards: _Shards,
-        results: int,
-        fusion_op: int,
-        residual: _Shards | None,
-        norm_weight: _Shards | None,
-        bias: _Shards | None,
-        scale: _Shards | float | None,
-        eps: float,
-        swizzled: bool,
-        strategy: int,
-        cluster_axis: int | None,
-        /,
-    ) -> list[_Shards]: ...
-
-all_reduce_fused: _Fused
-fuse_locally: _Fused  # Each device is a group of its own.
+# `arguments` is from `fusion_arguments`.
+def all_reduce_fused(
+    mesh: Mesh,
+    shards: _Shards,
+    results: int,
+    cluster_axis: int | None,
+    arguments: tuple[object, ...],
+    /,
+) -> list[_Shards]: ...
 
 @final
 class Accumulator:
@@ -116,8 +135,6 @@ class Accumulator:
     def __init__(
         self,
         mesh: Mesh,
-        dims: Sequence[int],
-        first_device: int,
         shape: Sequence[int],
         like: torch.Tensor,
         op: int,
@@ -127,11 +144,13 @@ class Accumulator:
         /,
     ) -> None: ...
     def start_with(self, init: _Shards, replicated: int, /) -> None: ...
-    def update(
-        self, replicated: int, is_collected: bool, x: _Shards, index: _Shards | None = None, /
-    ) -> tuple[int | None] | None: ...
-    def route(self, dim: int | None, is_fused: bool, /) -> tuple[int, int | None, bool]: ...
-    def totals(self) -> tuple[_Shards, int]: ...
+    def update(self, replicated: int, x: _Shards, index: _Shards | None = None, /) -> None: ...
+    def finalize(self, dim: int | None, may_consume: bool, /) -> tuple[_Shards, int]: ...
+    def finalize_fused(
+        self, arguments: tuple[object, ...], convert: Callable[[_Shards], _Shards] | None, /
+    ) -> list[_Shards]: ...
+    def contents(self) -> tuple[_Shards, int]: ...
+    def is_consumed(self) -> bool: ...
     def describe(self) -> str: ...
 
 @type_check_only
@@ -163,9 +182,7 @@ def describe_program(
 ) -> _Program: ...
 def available_isas() -> list[str]: ...
 def active_isa() -> str: ...
-def select_isa(name: str, /) -> None: ...
-def cached_bytes() -> int: ...
-def release_cached_memory() -> None: ...
+def release_cached_memory() -> int: ...
 def cuda_architectures() -> str: ...
 def why_cuda_is_unusable() -> str: ...
 def gpus() -> list[tuple[str, int, int]]: ...  # Name, compute capability, bytes.

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from ttnn_ccl._base.spellings import explain_missing
 from ttnn_ccl._compat.async_ops import (
     all_gather_async,
     all_gather_matmul_async,
@@ -11,7 +12,6 @@ from ttnn_ccl._compat.async_ops import (
     matmul_reduce_scatter_async,
     reduce_scatter_minimal_async,
 )
-from ttnn_ccl._compat.hooks import explain_missing
 from ttnn_ccl._compute.reductions import fast_reduce_nc
 
 __all__ = [

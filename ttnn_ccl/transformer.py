@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from ttnn_ccl._compat.hooks import explain_missing
+from ttnn_ccl._base.spellings import explain_missing
 from ttnn_ccl._compute.attention import scaled_dot_product_attention
 
 __all__ = ["scaled_dot_product_attention"]

@@ -59,13 +59,13 @@ Program Builder::finish() && {
   for (int rank = 0; rank < key_.size; ++rank) {
     program.slots = std::max(program.slots, static_cast<int>(writers_[rank].size()));
     std::vector<Step>& steps = program.steps.emplace_back();
-    const auto synchronise = [&](Step::Kind kind, const std::set<int>& peers) {
+    const auto synchronise = [&](StepKind kind, const std::set<int>& peers) {
       if (!peers.empty()) steps.push_back({.kind = kind, .peers = {peers.begin(), peers.end()}});
     };
     for (auto& [index, stage] : stages_[rank]) {
-      synchronise(Step::Kind::Wait, stage.waits);
+      synchronise(StepKind::Wait, stage.waits);
       std::ranges::move(stage.steps, std::back_inserter(steps));
-      synchronise(Step::Kind::Signal, stage.signals);
+      synchronise(StepKind::Signal, stage.signals);
     }
   }
   return program;

@@ -1,8 +1,6 @@
 #include "ops/collectives.hpp"
 
-#include "bindings/bindings.hpp"
-#include "bindings/torch_host.hpp"
-#include "ops/call.hpp"
+#include "bindings/fused.hpp"
 
 namespace ttnn_ccl::bindings {
 namespace {
@@ -27,47 +25,22 @@ void bind(py::module_& module, const char* name, Op op) {
   });
 }
 
-/// `residual`, `norm_weight` and `bias` are None or shards, and `scale` may be a float too.
-/// Returns the shards of each output.
-template <auto kFuse>
 py::list fused(const std::shared_ptr<MeshDevice>& mesh, py::handle shards, int results,
-               int fusion_op, py::handle residual, py::handle norm_weight, py::handle bias,
-               py::handle scale, double eps, bool swizzled, int strategy, py::handle cluster_axis) {
+               py::handle cluster_axis, const py::tuple& arguments) {
   constexpr const char* kOp = "all_reduce_fused";
   const OpScope scope(kOp);
   TorchHost host(kOp, mesh, static_cast<TorchHost::Results>(results));
-  const auto operand = [&](py::handle given, const char* name) -> std::optional<Tensor> {
-    if (given.is_none()) return std::nullopt;
-    return host.input(given, name);
-  };
   const Tensor input = host.input(shards);
-  FusedOptions options;
-  options.residual = operand(residual, "residual");
-  options.norm_weight = operand(norm_weight, "norm_weight");
-  options.bias = operand(bias, "bias");
-  if (py::isinstance<py::float_>(scale)) {
-    options.scale = scale.cast<double>();
-  } else if (const auto tensor = operand(scale, "scale")) {
-    options.scale = *tensor;
-  }
-  options.eps = eps;
-  options.scale_layout = swizzled ? ScaleLayout::Swizzled : ScaleLayout::Linear;
-  options.strategy = static_cast<AllReduceStrategy>(strategy);
-  options.cluster_axis = to_optional_integer(kOp, "cluster_axis", cluster_axis);
-  options.host = &host;
-
-  const std::vector<Tensor> outputs =
-      kFuse(input, static_cast<AllReduceFusionOp>(fusion_op), options);
-  py::list data;
-  for (const Tensor& output : outputs) data.append(host.finish(output));
-  return data;
+  return run_fused(host, arguments, [&](AllReduceFusionOp fusion_op, FusedOptions& options) {
+    options.cluster_axis = to_optional_integer(kOp, "cluster_axis", cluster_axis);
+    return all_reduce_fused(input, fusion_op, options);
+  });
 }
 
 }  // namespace
 
 void bind_collectives(py::module_& module) {
-  module.def("all_reduce_fused", &fused<all_reduce_fused>);
-  module.def("fuse_locally", &fused<fuse_locally>);
+  module.def("all_reduce_fused", &fused);
   bind<py::handle>(module, "all_gather", [](auto& input, auto& options, py::handle dim) {
     return all_gather(input, to_integer("all_gather", "dim", dim), options);
   });

@@ -1,9 +1,12 @@
 // The part of DLPack 1.x's binary interface through which torch shares tensors with extensions
 // that do not link it: `torch.Tensor.__dlpack_c_exchange_api__`. The layouts are the standard's.
+// Its own header would be better, but no index has a package of just that header, from version 1.2
+// on.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 namespace ttnn_ccl::dlpack {
 
@@ -44,6 +47,10 @@ struct View {
   std::int64_t* strides;  ///< In elements.
   std::uint64_t byte_offset;
 };
+
+inline std::span<const std::int64_t> shape_of(const View& view) {
+  return {view.shape, static_cast<std::size_t>(view.rank)};
+}
 
 inline std::byte* data_of(const View& view) {
   return view.data == nullptr ? nullptr : static_cast<std::byte*>(view.data) + view.byte_offset;

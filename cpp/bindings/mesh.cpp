@@ -2,7 +2,6 @@
 
 #include "bindings/bindings.hpp"
 #include "bindings/torch_host.hpp"
-#include "ops/flat.hpp"
 
 namespace ttnn_ccl::bindings {
 namespace {
@@ -14,16 +13,11 @@ std::shared_ptr<MeshDevice> open(Shape dims, std::vector<int> gpus, std::optiona
   return MeshDevice::open(MeshShape(std::move(dims)), std::move(options));
 }
 
-std::shared_ptr<MeshDevice> span(Shape dims, std::vector<int> gpus, const FlatCollectives& group) {
-  return MeshDevice::open(MeshShape(std::move(dims)),
-                          {.gpus = std::move(gpus), .processes = group.communicator()});
-}
-
 /// Uninitialised shards with the dtype of the tensor `like`.
 py::object empty(const std::shared_ptr<MeshDevice>& mesh, std::vector<Shape> shapes,
                  py::handle like) {
   const Counted counted("tensor");
-  TorchHost host("tensor", mesh, TorchHost::Results::Stack);
+  TorchHost host("tensor", mesh);
   torch::ElementType type = torch::element_type(like, torch::view_of("tensor", like));
   const DType dtype = type.core;
   host.set_element_type(std::move(type));
@@ -36,7 +30,7 @@ void bind_mesh(py::module_& module) {
   const py::call_guard<WithoutGil> without_gil;
   py::class_<MeshDevice, std::shared_ptr<MeshDevice>>(module, "Mesh")
       .def(py::init(&open))
-      .def_static("across", &span)
+      .def("check_open", &MeshDevice::check_open)
       .def("close", &MeshDevice::close, without_gil)
       .def("synchronize", &MeshDevice::synchronize, without_gil)
       .def("is_concurrent",
@@ -45,10 +39,7 @@ void bind_mesh(py::module_& module) {
       .def("enable_program_cache",
            [](MeshDevice& mesh, bool enabled) { mesh.program_cache().set_enabled(enabled); })
       .def("clear_program_cache", [](MeshDevice& mesh) { mesh.program_cache().clear(); })
-      .def("program_cache_size", [](MeshDevice& mesh) { return mesh.program_cache().size(); })
-      .def("set_delay", [](const MeshDevice& mesh, int device, std::int64_t microseconds) {
-        mesh.executor("set_delay")->set_delay({device, std::chrono::microseconds(microseconds)});
-      });
+      .def("program_cache_size", [](MeshDevice& mesh) { return mesh.program_cache().size(); });
 }
 
 }  // namespace ttnn_ccl::bindings

@@ -6,8 +6,13 @@
 #include "runtime/cpu/isa.hpp"
 #include "runtime/cpu/memory.hpp"
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/fork.hpp"
 
 namespace ttnn_ccl::bindings {
+
+static py::handle registry;  // A dict, which lives as long as the process.
+
+py::object registered(const char* name) { return registry[name]; }
 
 std::int64_t to_integer(std::string_view op, const char* name, py::handle value) {
   if (PyIndex_Check(value.ptr()) == 0 || PyBool_Check(value.ptr()) != 0) {
@@ -28,7 +33,7 @@ namespace {
 
 void translate_errors(std::exception_ptr thrown) {  // NOLINT(performance-unnecessary-value-param)
   const auto raise = [](const char* kind, const Error& error) {
-    py::set_error(py::module_::import("ttnn_ccl._base.errors").attr(kind), error.what());
+    py::set_error(registered(kind), error.what());
   };
   try {
     if (thrown) std::rethrow_exception(thrown);
@@ -46,10 +51,13 @@ void translate_errors(std::exception_ptr thrown) {  // NOLINT(performance-unnece
 }
 
 void bind_machine(py::module_& module) {
-  module.def("available_isas", &cpu::available_isas);
+  py::class_<ForkMark>(module, "ForkMark").def(py::init()).def("has_forked", &ForkMark::has_forked);
+  module.def("available_isas", [] {
+    py::list names;
+    for (const auto* kernels : cpu::runnable_kernels()) names.append(kernels->name);
+    return names;
+  });
   module.def("active_isa", [] { return cpu::active_kernels().name; });
-  module.def("select_isa", &cpu::select_isa);
-  module.def("cached_bytes", &cpu::cached_bytes);
   module.def("release_cached_memory", &cpu::release_cached_memory);
   module.def("cuda_architectures", &cuda::built_architectures);
   module.def("why_cuda_is_unusable", &cuda::why_unusable);
@@ -67,11 +75,14 @@ void bind_machine(py::module_& module) {
 
 PYBIND11_MODULE(_core, module) {
   using namespace ttnn_ccl::bindings;  // NOLINT(google-build-using-namespace)
+  registry = py::dict().release();
+  module.def("register", [](const py::kwargs& objects) { registry.attr("update")(objects); });
   py::register_local_exception_translator(translate_errors);
   py::module_::import("atexit").attr("register")(py::cpp_function(&let_ops_end));
   bind_machine(module);
-  bind_distributed(module);
   bind_mesh(module);
+  bind_distributed(module);
+  bind_tensor(module);
   bind_collectives(module);
   bind_shortcuts(module);
   bind_reducer(module);

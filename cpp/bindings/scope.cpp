@@ -5,9 +5,10 @@
 
 #include <atomic>
 #include <chrono>
+#include <optional>
 #include <thread>
-#include <utility>
 
+#include "bindings/bindings.hpp"
 #include "bindings/torch.hpp"
 #include "runtime/fork.hpp"
 
@@ -16,7 +17,7 @@ namespace {
 
 // The GIL guards these two.
 int ops_under_way = 0;
-int counted_at_fork_depth = 0;
+ForkMark counted_since;
 
 std::atomic<int> living_callers;
 std::atomic<std::thread::id> exiting_thread;
@@ -24,15 +25,20 @@ std::atomic<std::thread::id> exiting_thread;
 /// A forked child starts over: it has none of the threads and ops that were counted.
 void count_this_thread() {
   struct Caller {
-    int counted_at = -1;
+    std::optional<ForkMark> counted;
+    bool is_counted() const { return counted && !counted->has_forked(); }
     ~Caller() {
-      if (counted_at == fork_depth()) --living_callers;
+      if (is_counted()) --living_callers;
     }
   };
   thread_local Caller caller;
-  const int depth = fork_depth();
-  if (std::exchange(counted_at_fork_depth, depth) != depth) living_callers = ops_under_way = 0;
-  if (std::exchange(caller.counted_at, depth) != depth) ++living_callers;
+  if (caller.is_counted()) return;
+  if (counted_since.has_forked()) {
+    counted_since = {};
+    living_callers = ops_under_way = 0;
+  }
+  caller.counted.emplace();
+  ++living_callers;
 }
 
 template <class Condition>
@@ -63,7 +69,7 @@ Counted::~Counted() { --ops_under_way; }
 
 OpScope::OpScope(std::string_view op) : counted_(op) {
   if (!torch::is_profiling()) return;
-  const py::object record = py::module_::import("ttnn_ccl._base.profiling").attr("profiled")(op);
+  const py::object record = registered("profiled")(op);
   record.attr("__enter__")();
   end_record_ = record.attr("__exit__");
 }

@@ -3,41 +3,17 @@
 // Taking a ttnn_ccl.Tensor apart and making one in Python would be half the time of a small call.
 // A shortcut returns None at anything unusual, and leaves that, and its errors, to the Python code.
 #include <pybind11/gil_safe_call_once.h>
-#include <structmember.h>
 
 #include <algorithm>
 #include <array>
 #include <utility>
 
-#include "bindings/bindings.hpp"
+#include "bindings/tensor.hpp"
 #include "bindings/torch_host.hpp"
 #include "ops/collectives.hpp"
 
 namespace ttnn_ccl::bindings {
 namespace {
-
-/// One of the `__slots__` of a Python class.
-class Slot {
- public:
-  Slot(py::handle type, const char* name)
-      : offset_(reinterpret_cast<PyMemberDescrObject*>(type.attr(name).ptr())->d_member->offset) {}
-
-  py::handle of(py::handle object) const { return place(object); }
-  void set(py::handle object, py::handle value) const {
-    Py_XDECREF(std::exchange(place(object), value.inc_ref().ptr()));
-  }
-
- private:
-  PyObject*& place(py::handle object) const {
-    return *reinterpret_cast<PyObject**>(reinterpret_cast<char*>(object.ptr()) + offset_);
-  }
-
-  Py_ssize_t offset_;
-};
-
-py::object interned(const char* text) {
-  return py::reinterpret_steal<py::object>(PyUnicode_InternFromString(text));
-}
 
 /// The members of a Python enum, which has the values 0, 1, ... of the C++ one.
 template <class Enum>
@@ -72,36 +48,19 @@ enum Parameter : std::uint8_t {
   kParameters
 };
 
-/// See ttnn_ccl/_mesh/tensor.py and ttnn_ccl/_mesh/replication.py.
+/// Looked up once, as a small call has only microseconds to spend.
 struct Package {
-  py::object tensor = py::module_::import("ttnn_ccl._mesh.tensor").attr("Tensor");
-  Slot base{tensor, "_base"};
-  Slot data{tensor, "_data"};
-  Slot dtype{tensor, "_dtype"};
-  Slot layout{tensor, "_layout"};
-  Slot memory_config{tensor, "_memory_config"};
-  Slot mesh{tensor, "_mesh"};
-  Slot origin{tensor, "_origin"};
-  Slot shape{tensor, "_shape"};
-
-  py::module_ replication_module = py::module_::import("ttnn_ccl._mesh.replication");
-  py::object origin_type = replication_module.attr("Origin");
-  long replicated_level = replication_module.attr("REPLICATED").cast<long>();
-  Slot is_exposed{origin_type, "is_exposed"};
-  Slot mapping{origin_type, "mapping"};
-  Slot mesh_shape{origin_type, "shape"};
-  Slot replication{origin_type, "replication"};
-  Slot writes{origin_type, "writes"};
-
-  py::module_ enums = py::module_::import("ttnn_ccl._base.enums");
-  Members<Topology> topologies{enums.attr("Topology")};
-  Members<ReduceType> reduce_types{enums.attr("ReduceType")};
-  Members<AllReduceStrategy> strategies{enums.attr("AllReduceStrategy")};
-  py::tuple block_floats = py::module_::import("ttnn_ccl._base.dtypes").attr("BLOCK_FLOATS");
-  py::object implicit_mesh = py::module_::import("ttnn_ccl._collectives.operands").attr("implicit_mesh");
-  py::object mesh_type = py::module_::import("ttnn_ccl._mesh.device").attr("MeshDevice");
+  py::object tensor_type = registered("Tensor");
+  py::object origin_type = registered("Origin");
+  py::object mesh_type = registered("MeshDevice");
+  long replicated_level = registered("REPLICATED").cast<long>();
+  Members<Topology> topologies{registered("Topology")};
+  Members<ReduceType> reduce_types{registered("ReduceType")};
+  Members<AllReduceStrategy> strategies{registered("AllReduceStrategy")};
+  py::tuple block_floats = registered("BLOCK_FLOATS");
+  py::object implicit_mesh = registered("implicit_mesh");
   py::object is_open_name = interned("_is_open");
-  py::object core_name = interned("_direct_core");
+  py::object core_name = interned("_core");
   py::object shape_name = interned("_shape");
   std::array<py::object, kParameters> parameters{
       interned("input_tensor"), interned("dim"),          interned("split_dim"),
@@ -115,54 +74,50 @@ const Package& package() {
   return storage.call_once_and_store_result([] { return Package{}; }).get_stored();
 }
 
-bool is_plain(py::handle tensor) {
-  const Package& in = package();
-  if (!py::type::handle_of(tensor).is(in.tensor) || !in.data.of(tensor)) return false;
-  for (const py::handle block : in.block_floats) {
-    if (in.dtype.of(tensor).is(block)) return false;
+/// A live tensor on a mesh, which is no view and no block float, and whose origin needs no thought.
+struct PlainTensor {
+  static std::optional<PlainTensor> of(py::handle object) {
+    const Package& in = package();
+    auto* const tensor = fields_of<TensorObject>(object, in.tensor_type);
+    auto* const origin = tensor ? fields_of<OriginObject>(tensor->origin, in.origin_type) : nullptr;
+    const auto is_its_dtype = [&](py::handle dtype) { return tensor->dtype.is(dtype); };
+    if (origin == nullptr || origin->is_exposed.ptr() != Py_False || tensor->data.is_none() ||
+        !tensor->base.is_none() || tensor->mesh.is_none() ||
+        !origin->shape.is(tensor->mesh.attr(in.shape_name)) ||
+        std::any_of(in.block_floats.begin(), in.block_floats.end(), is_its_dtype)) {
+      return std::nullopt;
+    }
+    return PlainTensor{*tensor, *origin};
   }
-  const py::handle mesh = in.mesh.of(tensor);
-  const py::handle origin = in.origin.of(tensor);
-  return !in.data.of(tensor).is_none() && in.base.of(tensor).is_none() && !mesh.is_none() &&
-         py::type::handle_of(origin).is(in.origin_type) &&
-         in.is_exposed.of(origin).ptr() == Py_False &&
-         in.mesh_shape.of(origin).is(mesh.attr(in.shape_name));
-}
 
-py::object new_object(py::handle python_type) {
-  auto* const type = reinterpret_cast<PyTypeObject*>(python_type.ptr());
-  auto object = py::reinterpret_steal<py::object>(type->tp_alloc(type, 0));
-  if (!object) throw py::error_already_set();
-  return object;
-}
+  /// A new tensor like this one, with other `shards`.
+  py::object with(py::object shards, long replication) const {
+    const auto make = [](py::handle python_type) {
+      auto* const type = reinterpret_cast<PyTypeObject*>(python_type.ptr());
+      return checked(type->tp_alloc(type, 0));
+    };
+    py::object result = make(package().tensor_type);
+    auto& made = *reinterpret_cast<TensorObject*>(result.ptr());
+    made.origin = make(package().origin_type);
+    reinterpret_cast<OriginObject*>(made.origin.ptr())->start(py::int_(replication), origin.shape);
+    made.base = made.dtype = made.shape = py::none();
+    made.data = std::move(shards);
+    made.mesh = tensor.mesh;
+    made.layout = tensor.layout;
+    made.memory_config = tensor.memory_config;
+    return result;
+  }
 
-/// As make_tensor does it.
-py::object result_for(py::handle input, py::handle data, long replication) {
-  const Package& in = package();
-  const py::object origin = new_object(in.origin_type);
-  in.replication.set(origin, py::int_(replication));
-  in.mesh_shape.set(origin, in.mesh_shape.of(in.origin.of(input)));
-  in.mapping.set(origin, Py_None);
-  in.is_exposed.set(origin, Py_False);
-  in.writes.set(origin, py::int_(0));
+  /// As Origin.write does it.
+  void record_write(long replication) const {
+    origin.replication = py::int_(replication);
+    origin.mapping = py::none();
+    origin.writes = py::int_(PyLong_AsLong(origin.writes.ptr()) + 1);
+  }
 
-  py::object result = new_object(in.tensor);
-  in.data.set(result, data);
-  in.origin.set(result, origin);
-  for (const Slot& kept : {in.mesh, in.layout, in.memory_config}) kept.set(result, kept.of(input));
-  for (const Slot& unset : {in.base, in.dtype, in.shape}) unset.set(result, Py_None);
-  return result;
-}
-
-/// As Origin.write does it.
-py::object written(py::handle output, long replication) {
-  const Package& in = package();
-  const py::handle origin = in.origin.of(output);
-  in.replication.set(origin, py::int_(replication));
-  in.mapping.set(origin, Py_None);
-  in.writes.set(origin, py::int_(PyLong_AsLong(in.writes.of(origin).ptr()) + 1));
-  return py::reinterpret_borrow<py::object>(output);
-}
+  TensorObject& tensor;
+  OriginObject& origin;
+};
 
 /// A call's arguments, as the user gave them. Those left out are None.
 class Arguments {
@@ -214,29 +169,29 @@ template <class Op>
 py::object run_on_mesh(const char* name, const Arguments& given, Topology topology, bool joins,
                        const Op& op) {
   const Package& in = package();
-  const py::handle tensor = given[kTensor];
-  const py::handle output = given[kOutput];
-  if (!is_plain(tensor)) return py::none();
-  const py::handle mesh = in.mesh.of(tensor);
+  const auto plain = PlainTensor::of(given[kTensor]);
+  const auto output = PlainTensor::of(given[kOutput]);
+  const long before = plain ? PyLong_AsLong(plain->origin.replication.ptr()) : -1;
+  if (!plain || before < 0) return py::none();
+  const py::handle mesh = plain->tensor.mesh;
   if (!given[kMeshDevice].is_none() && !given[kMeshDevice].is(mesh)) return py::none();
-  if (!output.is_none() && !(is_plain(output) && in.mesh.of(output).is(mesh))) return py::none();
-  const py::object core = mesh.attr(in.core_name);
-  const long before = PyLong_AsLong(in.replication.of(in.origin.of(tensor)).ptr());
-  if (core.is_none() || before < 0) return py::none();
+  if (!given[kOutput].is_none() && !(output && output->tensor.mesh.is(mesh))) return py::none();
 
   // Another thread may deallocate the tensor while the op has let go of the GIL.
-  const auto data = py::reinterpret_borrow<py::object>(in.data.of(tensor));
+  const py::object data = plain->tensor.data;
   const OpScope scope(name);
-  TorchHost host(name, core.cast<std::shared_ptr<MeshDevice>>(), TorchHost::Results::Stack);
+  TorchHost host(name, mesh.attr(in.core_name).cast<std::shared_ptr<MeshDevice>>());
   CallOptions options = options_of(name, given, topology, host);
   const Tensor input = host.input(data);
-  if (!output.is_none()) options.output = host.output(in.data.of(output));
-  const py::object shards = host.finish(op(input, options));
+  if (output) options.output = host.output(py::object(output->tensor.data));
+  py::object shards = host.finish(op(input, options));
 
   const long axes =
       in.replicated_level * (options.cluster_axis ? 1 << *options.cluster_axis : 0b11);
   const long after = joins ? before | axes : before & ~axes;
-  return output.is_none() ? result_for(tensor, shards, after) : written(output, after);
+  if (!output) return plain->with(std::move(shards), after);
+  output->record_write(after);
+  return py::reinterpret_borrow<py::object>(given[kOutput]);
 }
 
 /// The mesh that a list runs on, or None if the Python code must look into that.
@@ -251,7 +206,7 @@ py::object mesh_for_list(const char* name, const Arguments& given, const py::tup
   const py::tuple gpus(shards.size());
   for (std::size_t i = 0; i < shards.size(); ++i) {
     const dlpack::View view = torch::view_of(name, PyTuple_GET_ITEM(shards.ptr(), i));
-    gpus[i] = view.device_type == dlpack::DeviceType::Cuda ? view.device_index : -1;
+    gpus[i] = torch::gpu_of(view).value_or(-1);
   }
   return in.implicit_mesh(gpus);
 }

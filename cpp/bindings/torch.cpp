@@ -6,6 +6,8 @@
 #include <bit>
 #include <utility>
 
+#include "runtime/cpu/memory.hpp"
+
 namespace ttnn_ccl::bindings::torch {
 namespace {
 
@@ -37,35 +39,21 @@ dlpack::DataType to_dlpack(const KnownType& type) {
   return {type.code, static_cast<std::uint8_t>(8 * element_size(type.core)), 1};
 }
 
-py::object checked(PyObject* result) {
-  if (result == nullptr) throw py::error_already_set();
-  return py::reinterpret_steal<py::object>(result);
-}
-
-py::object find(py::object object, std::initializer_list<const char*> path) {
-  for (const char* name : path) object = py::getattr(object, name, py::none());
-  return object;
-}
-
 /// Looked up once, as a small call has only microseconds to spend.
 struct Library {
   py::module_ module = py::module_::import("torch");
   py::object tensor_type = module.attr("Tensor");
   py::object empty_strided = module.attr("empty_strided");
-  py::object dtype = checked(PyUnicode_InternFromString("dtype"));
-  py::object is_neg = checked(PyUnicode_InternFromString("is_neg"));
-  py::tuple allocation_keywords =
-      py::make_tuple(dtype, checked(PyUnicode_InternFromString("device")));
-  // What compiled graphs allocate with, in half the time. Both are private, so they may be None.
-  py::object empty_on_current_gpu =
-      find(module, {"_C", "_dynamo", "guards", "_empty_strided_cuda"});
-  py::object current_gpu = find(module, {"_C", "_cuda_getDevice"});
+  py::object dtype = interned("dtype");
+  py::object is_neg = interned("is_neg");
+  py::tuple allocation_keywords = py::make_tuple(dtype, interned("device"));
+  py::object out_of_memory = module.attr("OutOfMemoryError");
   // The flag that torch's own compiled graphs look at before they name a call.
   py::dict profiler = py::module_::import("torch.autograd.profiler").attr("__dict__");
-  py::object is_profiling = checked(PyUnicode_InternFromString("_is_profiler_enabled"));
-  py::object requires_grad = checked(PyUnicode_InternFromString("requires_grad"));
+  py::object is_profiling = interned("_is_profiler_enabled");
+  py::object requires_grad = interned("requires_grad");
   py::dict forward_ad = py::module_::import("torch.autograd.forward_ad").attr("__dict__");
-  py::object dual_level = checked(PyUnicode_InternFromString("_current_level"));
+  py::object dual_level = interned("_current_level");
   std::vector<py::object> known_dtypes{};  // As in kKnownTypes.
   const dlpack::Exchange* exchange =
       py::capsule(tensor_type.attr("__dlpack_c_exchange_api__")).get_pointer<dlpack::Exchange>();
@@ -116,22 +104,6 @@ std::string first_line(const py::error_already_set& error) {
   return text.substr(0, text.find('\n'));
 }
 
-/// Runs `allocate`. torch's CPU allocator has no type of error of its own.
-template <class Allocate>
-py::object allocating(const Allocate& allocate) {
-  try {
-    return allocate();
-  } catch (const py::error_already_set& error) {
-    if (!error.matches(PyExc_RuntimeError)) throw;
-    const std::string reason = first_line(error);
-    if (reason.find("memory") == std::string::npos &&
-        reason.find("overflow") == std::string::npos) {
-      fail<Error>("torch cannot allocate: ", reason);
-    }
-    fail<OutOfMemoryError>("out of memory: ", reason);
-  }
-}
-
 }  // namespace
 
 DType core_dtype(const dlpack::View& view) {
@@ -176,7 +148,7 @@ dlpack::View view_of(std::string_view op, py::handle tensor) {
     fail(op, ": a tensor is not plain CPU or CUDA memory (", first_line(py::error_already_set()),
          "); give dense tensors");
   }
-  if (view.data == nullptr && volume({view.shape, static_cast<std::size_t>(view.rank)}) > 0) {
+  if (view.data == nullptr && volume(shape_of(view)) > 0) {
     fail(op, ": a ", Py_TYPE(tensor.ptr())->tp_name, " has no memory; give tensors that hold data");
   }
   return view;
@@ -195,12 +167,6 @@ bool is_dense(py::handle tensor, const dlpack::View& view, int first_dim) {
     expected *= view.shape[dim];
   }
   return dense || expected == 0;
-}
-
-py::object dense_copy(py::handle tensor) {
-  const py::object row_major = library().module.attr("contiguous_format");
-  return allocating(
-      [&] { return tensor.attr("detach")().attr("clone")(py::arg("memory_format") = row_major); });
 }
 
 py::object wrap(std::byte* data, std::shared_ptr<void> owner, const ElementType& type,
@@ -224,22 +190,28 @@ py::object wrap(std::byte* data, std::shared_ptr<void> owner, const ElementType&
   return checked(static_cast<PyObject*>(object));
 }
 
-py::object allocate_on(int gpu, const ElementType& type, const Layout& layout) {
+py::object empty(std::optional<int> gpu, const ElementType& type, const Layout& layout) {
+  const std::int64_t bytes = byte_size(layout.shape, type.core);  // Throws if it is too large.
+  if (!gpu) {
+    const auto memory = cpu::allocate(layout.count ? *layout.count * layout.pitch : bytes);
+    return wrap(memory.get(), memory, type, layout);
+  }
   const Shape dims = sizes_and_strides(layout, type.core);
   const py::tuple sizes = to_tuple(std::span(dims).first(dims.size() / 2));
   const py::tuple steps = to_tuple(std::span(dims).last(dims.size() / 2));
-  const py::int_ device(gpu);
+  const py::int_ device(*gpu);
   const std::array arguments{sizes.ptr(), steps.ptr(), type.object.ptr(), device.ptr()};
   const Library& torch = library();
-  return allocating([&] {
-    if (!torch.empty_on_current_gpu.is_none() && !torch.current_gpu.is_none() &&
-        torch.current_gpu().equal(device)) {
-      return checked(
-          PyObject_Vectorcall(torch.empty_on_current_gpu.ptr(), arguments.data(), 3, nullptr));
-    }
+  try {
     return checked(PyObject_Vectorcall(torch.empty_strided.ptr(), arguments.data(), 2,
                                        torch.allocation_keywords.ptr()));
-  });
+  } catch (const py::error_already_set& error) {
+    if (error.matches(torch.out_of_memory))
+      fail<OutOfMemoryError>("out of memory: ", first_line(error));
+    if (error.matches(PyExc_RuntimeError))
+      fail<Error>("torch cannot allocate: ", first_line(error));
+    throw;
+  }
 }
 
 Stream current_stream(int gpu) {

@@ -1,28 +1,17 @@
 // What the bindings need of torch, reached without linking it, so one build serves every version.
 #pragma once
 
-#include <pybind11/pybind11.h>
-
 #include <memory>
 #include <optional>
 #include <string_view>
 
+#include "bindings/bindings.hpp"
 #include "bindings/dlpack.hpp"
 #include "bindings/scope.hpp"
-#include "core/error.hpp"
 #include "core/shape.hpp"
-#include "runtime/executor.hpp"
+#include "runtime/launch.hpp"
 
-namespace ttnn_ccl::bindings {
-
-namespace py = pybind11;
-
-/// An argument of the wrong Python type.
-struct ArgumentTypeError : ArgumentError {
-  using ArgumentError::ArgumentError;
-};
-
-namespace torch {
+namespace ttnn_ccl::bindings::torch {
 
 /// An element type, as each of the three parties names it.
 struct ElementType {
@@ -48,7 +37,6 @@ bool is_negated(py::handle tensor);
 
 /// Whether dims `first_dim` and up lie in row-major order, with no conjugation held back.
 bool is_dense(py::handle tensor, const dlpack::View& view, int first_dim);
-py::object dense_copy(py::handle tensor);
 
 /// A dense tensor, or `count` of them that lie `pitch` bytes apart along a new leading dim.
 struct Layout {
@@ -61,12 +49,17 @@ struct Layout {
 py::object wrap(std::byte* data, std::shared_ptr<void> owner, const ElementType& type,
                 const Layout& layout);
 
-/// A new tensor from torch's CUDA allocator, which knows of streams and of graph capture.
-py::object allocate_on(int gpu, const ElementType& type, const Layout& layout);
+/// A new tensor. On a GPU it is from torch's allocator, which knows of streams and of graph
+/// capture.
+py::object empty(std::optional<int> gpu, const ElementType& type, const Layout& layout);
+
+inline std::optional<int> gpu_of(const dlpack::View& view) {
+  if (view.device_type != dlpack::DeviceType::Cuda) return std::nullopt;
+  return view.device_index;
+}
 
 Stream current_stream(int gpu);
 
 bool is_profiling();
 
-}  // namespace torch
-}  // namespace ttnn_ccl::bindings
+}  // namespace ttnn_ccl::bindings::torch

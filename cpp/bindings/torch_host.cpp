@@ -4,9 +4,6 @@
 
 #include <algorithm>
 
-#include "runtime/cpu/memory.hpp"
-#include "runtime/shm/communicator.hpp"
-
 namespace ttnn_ccl::bindings {
 namespace {
 
@@ -14,33 +11,54 @@ std::string text_of(py::handle object) { return py::str(object); }
 
 }  // namespace
 
+std::string TorchHost::describe(int device) const {
+  if (argument_ == nullptr) return concat(op_, ": a tensor");
+  return concat(op_, ": ", argument_, "'s shard ", device);
+}
+
 dlpack::View TorchHost::dense_view(py::handle tensor, int device, int first_dim, bool is_output) {
   const dlpack::View view = torch::view_of(op_, tensor);
-  const auto shard = [&] { return concat(op_, ": ", argument_, "'s shard ", device); };
   const auto gpu = mesh_->gpu_of(device);
-  const bool on_gpu = view.device_type == dlpack::DeviceType::Cuda;
   const bool on_cpu = view.device_type == dlpack::DeviceType::Cpu ||
                       view.device_type == dlpack::DeviceType::PinnedHost;
-  if (gpu ? !on_gpu || view.device_index != *gpu : !on_cpu) {
-    fail(shard(), " is on ", text_of(tensor.attr("device")), "; it must be on ",
+  if (gpu ? torch::gpu_of(view) != gpu : !on_cpu) {
+    fail(describe(device), " is on ", text_of(tensor.attr("device")), "; it must be on ",
          gpu ? concat("cuda:", *gpu) : "cpu");
   }
   if (!type_) type_ = torch::element_type(tensor, view);
   if (view.dtype != type_->dlpack) {
-    fail(shard(), " has dtype ", text_of(tensor.attr("dtype")), "; it must have ",
+    fail(describe(device), " has dtype ", text_of(tensor.attr("dtype")), "; it must have ",
          text_of(type_->object));
   }
   // A dense copy would hide this from the op's own check.
   if (is_output && overlaps_itself(view)) {
-    fail(shard(), " overlaps itself; give each element memory of its own");
+    fail(describe(device), " overlaps itself; give each element memory of its own");
   }
+  const std::intptr_t misalignment = element_size(type_->core) - 1;
+  const bool is_aligned = (reinterpret_cast<std::intptr_t>(data_of(view)) & misalignment) == 0;
   // Only the package makes stacks, and it holds no negation back.
-  if (torch::is_dense(tensor, view, first_dim) && (first_dim > 0 || !torch::is_negated(tensor))) {
+  if (is_aligned && torch::is_dense(tensor, view, first_dim) &&
+      (first_dim > 0 || !torch::is_negated(tensor))) {
     return view;
   }
-  const py::handle copy = copies_.emplace_back(torch::dense_copy(tensor));
-  if (is_output) write_backs_.emplace_back(tensor, copy);
+  const dlpack::View copy = dense_copy(tensor);
+  if (is_output) write_backs_.emplace_back(tensor, copies_.back());
+  return copy;
+}
+
+dlpack::View TorchHost::dense_copy(py::handle tensor) {
+  const dlpack::View view = torch::view_of(op_, tensor);
+  const Shape shape(view.shape, view.shape + view.rank);
+  const py::handle copy =
+      copies_.emplace_back(torch::empty(torch::gpu_of(view), type_.value(), {shape}));
+  copy.attr("copy_")(tensor.attr("detach")());
   return torch::view_of(op_, copy);
+}
+
+void TorchHost::write_back() {
+  for (const auto& [target, copy] : std::exchange(write_backs_, {})) {
+    target.attr("detach")().attr("copy_")(copy);
+  }
 }
 
 Tensor TorchHost::borrow_own(py::handle shards, int own, bool is_output) {
@@ -55,16 +73,12 @@ Tensor TorchHost::borrow_own(py::handle shards, int own, bool is_output) {
   std::vector<std::byte*> addresses(mesh_->size());
   addresses[own] = data_of(view);
   Shape shape(view.shape + first_dim, view.shape + view.rank);
+  const DType dtype = type_.value().core;
   // What goes with an input of equal shards is equal too, or else its own rank refuses it.
-  if (has_equal_shards_ && !is_output)
-    return Tensor::borrow(mesh_, type_.value().core, std::move(shape), std::move(addresses));
-
-  shm::Signature signature(op_);
-  signature.dtype = type_.value().core;
-  signature.on_gpu = !mesh_->gpus().empty();
-  std::vector<Shape> all;
-  run_blocking([&] { all = mesh_->processes()->exchange(signature, shape); });
-  return Tensor::borrow(mesh_, *signature.dtype, ShardShapes(std::move(all)), std::move(addresses));
+  ShardShapes shapes = has_equal_shards_ && !is_output
+                           ? ShardShapes(std::move(shape))
+                           : ShardShapes(mesh_->exchange(op_, dtype, shape, *this));
+  return Tensor::borrow(mesh_, dtype, std::move(shapes), std::move(addresses));
 }
 
 Tensor TorchHost::borrow(py::handle shards, bool is_output) {
@@ -118,9 +132,7 @@ Tensor TorchHost::output(py::handle shards) {
 }
 
 py::object TorchHost::finish(const Tensor& result) {
-  for (const auto& [target, copy] : std::exchange(write_backs_, {})) {
-    target.attr("detach")().attr("copy_")(copy);
-  }
+  write_back();
   return std::ranges::find(results_, result, &std::pair<Tensor, py::object>::first)->second;
 }
 
@@ -135,15 +147,12 @@ Tensor TorchHost::allocate_own(const torch::ElementType& type, ShardShapes shape
   const bool stacked = form_ == Results::Stack && shapes.is_uniform();
   const std::int64_t bytes = byte_size(shapes[own], type.core);
   const torch::Layout layout{shapes[own], stacked ? std::optional(1) : std::nullopt, bytes};
-  const auto gpu = mesh_->gpu_of(own);
-  const auto memory = gpu ? nullptr : cpu::allocate(bytes);
-  py::object shard = gpu ? torch::allocate_on(*gpu, type, layout)
-                         : torch::wrap(memory.get(), memory, type, layout);
+  py::object shard = torch::empty(mesh_->gpu_of(own), type, layout);
   std::vector<std::byte*> addresses(mesh_->size());
   addresses[own] = data_of(torch::view_of(op_, shard));
   if (!stacked && form_ == Results::Stack) {
     const std::vector<Shape> all(shapes.distinct().begin(), shapes.distinct().end());
-    shard = py::module_::import("ttnn_ccl._base.shards").attr("OwnShard")(shard, all);
+    shard = registered("OwnShard")(shard, all);
   } else if (!stacked) {
     shard = py::make_tuple(shard);
   }
@@ -178,15 +187,14 @@ Tensor TorchHost::allocate_on_gpu(const torch::ElementType& type, ShardShapes sh
   if (form_ != Results::Separate && shapes.is_uniform() && mesh_->gpus().size() == 1) {
     constexpr std::int64_t kAlignment = 16;  // What the kernels' widest accesses need.
     const std::int64_t pitch = round_up(byte_size(shapes[0], type.core), kAlignment);
-    shards = torch::allocate_on(mesh_->gpus().front(), type, {shapes[0], devices, pitch});
+    shards = torch::empty(mesh_->gpus().front(), type, {shapes[0], devices, pitch});
     std::byte* first = data_of(torch::view_of(op_, shards));
     for (int device = 0; device < devices; ++device) addresses[device] = first + device * pitch;
     if (form_ == Results::Views) shards = shards.attr("unbind")();
   } else {
     py::tuple separate(devices);
     for (int device = 0; device < devices; ++device) {
-      const py::object shard =
-          torch::allocate_on(mesh_->gpu_of(device).value(), type, {shapes[device]});
+      const py::object shard = torch::empty(mesh_->gpu_of(device), type, {shapes[device]});
       addresses[device] = data_of(torch::view_of(op_, shard));
       separate[device] = shard;
     }

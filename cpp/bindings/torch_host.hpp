@@ -2,6 +2,7 @@
 
 #include <memory>
 #include <optional>
+#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -11,11 +12,11 @@
 
 namespace ttnn_ccl::bindings {
 
-/// Lends torch's memory and streams to one call.
+/// Lends torch's memory and streams to one call, and owns every buffer that the call makes.
 ///
 /// Python hands shards over in one of two forms: a stack, which is one tensor with a leading device
-/// axis, or a tuple with a tensor for each device. On a mesh across processes each
-/// gives and gets only its own shard, and the ranks tell each other their shapes.
+/// axis, or a tuple with a tensor for each device. On a mesh across processes each process gives
+/// and gets only its own shard, and the processes tell each other their shapes.
 class TorchHost final : public Host {
  public:
   /// The form of results whose shards are equal and in one memory. Others are always separate.
@@ -25,41 +26,51 @@ class TorchHost final : public Host {
     Separate,  ///< A tuple of tensors with a storage each, as torch's custom ops must return.
   };
 
-  TorchHost(std::string_view op, std::shared_ptr<MeshDevice> mesh, Results results)
+  TorchHost(std::string_view op, std::shared_ptr<MeshDevice> mesh, Results results = Results::Stack)
       : op_(op), mesh_(std::move(mesh)), form_(results) {}
 
-  /// A shard that is not dense is read through a copy. `name` is the argument's, for errors.
+  /// `name` is the argument's, for errors.
   Tensor input(py::handle shards, const char* name = "the input");
 
-  /// Must follow input(), whose dtype it must have. A shard that is not dense is written by
-  /// finish(), and the caller must have checked that it overlaps no other.
+  /// Must follow input(), whose dtype it must have. The caller must have checked that a shard which
+  /// is not dense overlaps no other.
   Tensor output(py::handle shards);
 
-  /// The shards of `result`, which the call has allocated or was given through output().
-  py::object finish(const Tensor& result);
+  /// Takes the shards of later inputs in other processes to be like this one's, without asking.
+  void assume_equal_shards() { has_input_ = has_equal_shards_ = true; }
 
-  /// The shards of the one tensor that the call has allocated.
-  py::object only_result() const { return results_.front().second; }
+  /// The shards of `result`, which the call has allocated, adopted, or was given through output().
+  py::object finish(const Tensor& result);
+  void adopt(const Tensor& tensor, py::object shards) {
+    results_.emplace_back(tensor, std::move(shards));
+  }
+
+  /// What the calls above do for each shard: `tensor`, which must be on `device`, as memory that is
+  /// dense from `first_dim` on. That may be a copy, which write_back() delivers if `is_output`.
+  dlpack::View dense_view(py::handle tensor, int device, int first_dim, bool is_output);
+  dlpack::View dense_copy(py::handle tensor);
+  void write_back();
 
   Tensor allocate(std::shared_ptr<MeshDevice> mesh, DType dtype, ShardShapes shapes) override;
   Stream stream(int gpu) override { return torch::current_stream(gpu); }
   void run_blocking(const std::function<void()>& work) override;
 
-  /// Opaque types get their name from here. input() sets it, or the caller does.
+  /// Opaque types get their name from here. The first shard of an input sets it, or the caller
+  /// does.
   void set_element_type(torch::ElementType type) { type_ = std::move(type); }
 
  private:
+  std::string describe(int device) const;
   Tensor borrow(py::handle shards, bool is_output);
   Tensor borrow_own(py::handle shards, int own, bool is_output);
   Tensor allocate_own(const torch::ElementType& type, ShardShapes shapes, int own);
-  dlpack::View dense_view(py::handle tensor, int device, int first_dim, bool is_output);
   Tensor allocate_on_cpu(const torch::ElementType& type, ShardShapes shapes);
   Tensor allocate_on_gpu(const torch::ElementType& type, ShardShapes shapes);
 
   std::string_view op_;
   std::shared_ptr<MeshDevice> mesh_;
   Results form_;
-  const char* argument_ = "";  // The one being borrowed.
+  const char* argument_ = nullptr;  // The one being borrowed.
   bool has_input_ = false;
   bool has_equal_shards_ = false;  // The first input.
   std::optional<torch::ElementType> type_;

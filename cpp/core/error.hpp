@@ -43,4 +43,9 @@ template <class Kind = ArgumentError, class... Parts>
   throw Kind(concat(parts...));
 }
 
+/// For a failure that a group of processes does not recover from.
+[[noreturn]] inline void fail_group(const std::string& reason) {
+  fail<CommunicationError>(reason, ". The group cannot be used any more");
+}
+
 }  // namespace ttnn_ccl

@@ -69,16 +69,16 @@ AxisSet replicated_axes(const Tensor& values, const Tensor* index) {
 
 bool every_device(int /*device*/) { return true; }
 
-/// Runs `update` with the total that `total_of(shard)` gives for each shard in this process.
+/// Runs `update` with the total that `total_of(device)` gives for each device in this process.
 template <class TotalOf>
 void launch(MeshDevice& mesh, Update update, const TotalOf& total_of, Host& host) {
-  for (int shard = 0; shard < mesh.size(); ++shard) {
-    if (mesh.holds(shard)) {
-      const Total total = total_of(shard);
+  for (int device = 0; device < mesh.size(); ++device) {
+    if (mesh.holds(device)) {
+      const Total total = total_of(device);
       if (total.shares > 0 || total.restarts) update.totals.push_back(total);
     }
-    const auto gpu = mesh.gpu_of(shard);
-    const bool is_last_in_memory = shard + 1 == mesh.size() || mesh.gpu_of(shard + 1) != gpu;
+    const auto gpu = mesh.gpu_of(device);
+    const bool is_last_in_memory = device + 1 == mesh.size() || mesh.gpu_of(device + 1) != gpu;
     if (!is_last_in_memory || update.totals.empty()) continue;
     if (gpu) {
       cuda::run(update, *gpu, host.stream(*gpu),
@@ -93,11 +93,8 @@ void launch(MeshDevice& mesh, Update update, const TotalOf& total_of, Host& host
 }  // namespace
 
 Accumulator::Accumulator(const std::shared_ptr<MeshDevice>& mesh, Shape shape, DType dtype,
-                         const ReducerOptions& options, Host& host,
-                         const std::optional<Place>& place)
-    : layout_(place ? place->mesh : mesh->shape(), options.cluster_axis,
-              options.replication == Replication::None),
-      first_device_(place ? place->first_device : 0),
+                         const ReducerOptions& options, Host& host)
+    : layout_(mesh->shape(), options.cluster_axis, options.replication == Replication::None),
       shape_(std::move(shape)),
       rule_(rule_for(shape_, dtype, options.op)),
       totals_(host.allocate(mesh, dtype, shard_shapes(*mesh))) {
@@ -109,25 +106,26 @@ Accumulator::Accumulator(const std::shared_ptr<MeshDevice>& mesh, Shape shape, D
   }
 }
 
-Range Accumulator::rows_of(int shard) const {
+Range Accumulator::rows_of(int device) const {
   const Groups& groups = layout_.groups();
   if (!layout_.is_split()) return {0, rule_.rows};
-  return chunk_of(rule_.rows, groups.size, groups.rank_of(first_device_ + shard));
+  return chunk_of(rule_.rows, groups.size, groups.rank_of(device));
 }
 
 ShardShapes Accumulator::shard_shapes(const MeshDevice& mesh) const {
-  mesh.executor(kAlloc);
+  mesh.check_open(kAlloc);
   if (!layout_.is_split()) return shape_;
   if (shape_.empty()) fail(kAlloc, ": replication 'none' splits dim 0, and a scalar has no dims");
   std::vector<Shape> shapes(mesh.size(), shape_);
-  for (int shard = 0; shard < mesh.size(); ++shard) shapes[shard].front() = rows_of(shard).size();
+  for (int device = 0; device < mesh.size(); ++device)
+    shapes[device].front() = rows_of(device).size();
   return ShardShapes(std::move(shapes));
 }
 
 void Accumulator::check(const char* op, const char* name, const Tensor& values,
                         const Tensor* index) const {
   const MeshDevice& mesh = *totals_.mesh();
-  mesh.executor(op);
+  mesh.check_open(op);
   for (const Tensor* tensor : {&values, index != nullptr ? index : &values}) {
     tensor->pin(op);
     if (tensor->mesh().get() != &mesh) fail(op, ": a tensor is on another mesh than the reducer");
@@ -141,12 +139,13 @@ void Accumulator::check(const char* op, const char* name, const Tensor& values,
     fail(op, ": index has dtype ", index->dtype(), "; use int64 or a narrower integer");
   }
   if (index != nullptr && shape_.empty()) fail(op, ": an index picks rows, and a scalar has none");
-  for (int shard = 0; shard < mesh.size(); ++shard) {
-    Shape expected = index != nullptr ? index->shape(shard) : shape_;
+  for (int device = 0; device < mesh.size(); ++device) {
+    if (!mesh.holds(device)) continue;
+    Shape expected = index != nullptr ? index->shape(device) : shape_;
     if (index != nullptr) expected.insert(expected.end(), shape_.begin() + 1, shape_.end());
-    if (values.shape(shard) == expected) continue;
-    fail(op, ": ", name, " has shape ", to_string(values.shape(shard)), " on device ",
-         first_device_ + shard, "; it must have ", to_string(expected),
+    if (values.shape(device) == expected) continue;
+    fail(op, ": ", name, " has shape ", to_string(values.shape(device)), " on device ", device,
+         "; it must have ", to_string(expected),
          index != nullptr ? ", a row for each entry of the index" : "");
   }
 }
@@ -155,21 +154,17 @@ void Accumulator::check_update(const Tensor& values, const Tensor* index) const 
   check("update", "x", values, index);
 }
 
-void Accumulator::check_init(const Tensor& values) const {
+void Accumulator::start_with(const Tensor& values, Host& host) {
   check(kAlloc, "init", values, nullptr);
-  if (layout_.varied(values.replicated()) == 0) return;
-  fail(kAlloc, ": init is not known to be replicated; give one that is, or make it an update");
+  if (layout_.varied(values.replicated()) != 0) {
+    fail(kAlloc, ": init is not known to be replicated; give one that is, or make it an update");
+  }
+  add(values, nullptr, host);
 }
 
-void Accumulator::check_finalize(std::optional<std::int64_t> dim, bool is_fused,
-                                 std::optional<DType> dtype) const {
+void Accumulator::check_finalize(std::optional<std::int64_t> dim, bool is_fused) const {
   constexpr const char* kOp = "finalize_reducer";
-  totals_.mesh()->executor(kOp);
-  if (dtype) check_accumulator_dtype(kOp, *dtype);
-  if (dtype && is_floating(*dtype) != is_floating(rule_.total)) {
-    fail(kOp, ": dtype is ", *dtype, " and the reducer's is ", rule_.total,
-         "; both must be floats, or both integers");
-  }
+  totals_.mesh()->check_open(kOp);
   if (is_fused && (dim || layout_.is_split() || rule_.op != ReduceType::Sum)) {
     fail(kOp, ": fusion_op needs the whole of a sum; use Sum, replication 'all' and no dim");
   }
@@ -181,21 +176,16 @@ void Accumulator::check_finalize(std::optional<std::int64_t> dim, bool is_fused,
 AxisSet Accumulator::out_of_reach(const Tensor& values, const Tensor* index) const {
   const MeshDevice& mesh = *totals_.mesh();
   const bool has_one_memory =
-      mesh.size() == layout_.mesh().size() && !mesh.own_device() &&
+      !mesh.own_device() &&
       std::ranges::adjacent_find(mesh.gpus(), std::not_equal_to{}) == mesh.gpus().end();
   return layout_.is_split() && !has_one_memory ? layout_.varied(replicated_axes(values, index)) : 0;
 }
 
-DType Accumulator::wide_dtype() const {
-  return is_floating(rule_.total) ? DType::Float32 : rule_.total;
-}
-
 template <class Restarts>
 void Accumulator::restart(const UpdateRule& rule, const Restarts& restarts, Host& host) const {
-  const auto total_of = [&](int shard) {
-    return Total{.data = totals_.data(shard),
-                 .rows = rows_of(shard),
-                 .restarts = restarts(first_device_ + shard)};
+  const auto total_of = [&](int device) {
+    return Total{
+        .data = totals_.data(device), .rows = rows_of(device), .restarts = restarts(device)};
   };
   launch(*totals_.mesh(), {rule}, total_of, host);
 }
@@ -210,12 +200,12 @@ void Accumulator::add(const Tensor& values, const Tensor* index, Host& host) {
 
   Update update{rule_, std::vector<Share>(mesh.size())};
   update.rule.values = values.dtype();
-  for (int shard = 0; shard < mesh.size(); ++shard) {
-    if (!mesh.holds(shard)) continue;
-    update.shares[shard].values = values.data(shard);
+  for (int device = 0; device < mesh.size(); ++device) {
+    if (!mesh.holds(device)) continue;
+    update.shares[device].values = values.data(device);
     if (index == nullptr) continue;
-    update.shares[shard].index = index->data(shard);
-    update.shares[shard].rows = volume(index->shape(shard));
+    update.shares[device].index = index->data(device);
+    update.shares[device].rows = volume(index->shape(device));
   }
 
   // Where replicas turn into parts, all but the first start again. Where the update is replicated
@@ -232,11 +222,10 @@ void Accumulator::add(const Tensor& values, const Tensor* index, Host& host) {
     if (mesh.gpus().empty()) cpu::check_indices(update);
     restart(rule_, restarts, host);
   }
-  const auto total_of = [&](int shard) {
-    const int device = first_device_ + shard;
-    const int first = shard - givers.rank_of(device) * givers.rank_stride;
-    return Total{.data = totals_.data(shard),
-                 .rows = rows_of(shard),
+  const auto total_of = [&](int device) {
+    const int first = device - givers.rank_of(device) * givers.rank_stride;
+    return Total{.data = totals_.data(device),
+                 .rows = rows_of(device),
                  .first_share = static_cast<std::int16_t>(first),
                  .share_stride = static_cast<std::int16_t>(givers.rank_stride),
                  .shares = static_cast<std::int16_t>(sharing.rank_of(device) > 0 ? 0 : givers.size),
@@ -260,17 +249,25 @@ std::string Accumulator::describe() const {
                 ", replication=", layout_.is_split() ? "none" : "all", ", ", layout_.describe());
 }
 
+void check_conversion(const char* op, DType from, DType to) {
+  check_accumulator_dtype(op, to);
+  if (is_floating(from) == is_floating(to)) return;
+  fail(op, ": dtype is ", to, " and the reducer's is ", from,
+       "; both must be floats, or both integers");
+}
+
 Tensor convert(const Tensor& tensor, DType dtype, Host& host) {
   if (dtype == tensor.dtype()) return tensor;
   MeshDevice& mesh = *tensor.mesh();
   const Tensor result = host.allocate(tensor.mesh(), dtype, tensor.shapes());
   // Adding -0.0 changes no number.
   Update update{{.total = dtype, .values = tensor.dtype(), .width = 1, .start = {.real = -0.0F}}};
-  for (int shard = 0; shard < mesh.size(); ++shard) update.shares.push_back({tensor.data(shard)});
-  const auto total_of = [&](int shard) {
-    return Total{.data = result.data(shard),
-                 .rows = {0, volume(tensor.shape(shard))},
-                 .first_share = static_cast<std::int16_t>(shard),
+  for (int device = 0; device < mesh.size(); ++device)
+    update.shares.push_back({tensor.data(device)});
+  const auto total_of = [&](int device) {
+    return Total{.data = result.data(device),
+                 .rows = {0, volume(tensor.shape(device))},
+                 .first_share = static_cast<std::int16_t>(device),
                  .shares = 1,
                  .restarts = true};
   };

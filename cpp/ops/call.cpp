@@ -6,9 +6,6 @@
 namespace ttnn_ccl {
 namespace {
 
-// Below this a call on the CPU is over before another thread could make use of the time.
-constexpr std::int64_t kMinBlockingTraffic = std::int64_t{512} << 10;
-
 struct Extent {
   const std::byte* begin;
   const std::byte* end;
@@ -56,10 +53,10 @@ Call::Call(std::string_view op, const Tensor& input, const CallOptions& options,
     : op_(op),
       input_(input),
       options_(options),
-      executor_(input.mesh()->executor(op)),
-      pinned_input_(input.pin(op)),
       groups_(is_local ? Groups::of_one(input.mesh()->size())
                        : input.mesh()->shape().groups(op, options.cluster_axis)) {
+  input.mesh()->check_open(op);
+  pinned_input_ = input.pin(op);
   if (options.num_links < 1 || options.num_links > kMaxLinks) {
     fail(op, ": num_links ", options.num_links, " is out of range; use 1 to ", kMaxLinks);
   }
@@ -145,13 +142,12 @@ void Call::launch(Plan plan, const Tensor& output) const {
   const Groups groups = plan.is_local ? Groups::of_one(mesh->size()) : groups_;
   const auto pinned_output = output.pin(op_);
 
-  Launch launch{.program = nullptr,
-                .groups = groups,
+  Launch launch{.groups = groups,
                 .dtype = input_.dtype(),
                 .op = plan.op,
                 .chunks = std::move(plan.chunks),
                 .name = op_,
-                .gpu = mesh->own_device() ? mesh->gpu_of(0) : std::nullopt,
+                .root = plan.sender,
                 .fusion = plan.fusion,
                 .epilogues = std::move(plan.epilogues)};
   launch.inputs.reserve(mesh->size());
@@ -164,20 +160,12 @@ void Call::launch(Plan plan, const Tensor& output) const {
       launch.traffic += input_.bytes(device) + output.bytes(device);
     }
   }
-  for (const int gpu : mesh->gpus()) launch.streams.push_back(host().stream(gpu));
-  const bool zero_copy = has_zero_copy_form(plan.algorithm) && executor_->takes_zero_copy(launch);
-  launch.program = mesh->program_cache().get({plan.collective, plan.algorithm, groups.size,
-                                              static_cast<int>(options_.num_links), plan.sender,
-                                              plan.receiver, zero_copy});
-
-  const bool may_be_long =
-      mesh->own_device() || (mesh->gpus().empty() && (mesh->execution() == Execution::Concurrent ||
-                                                      launch.traffic >= kMinBlockingTraffic));
-  if (may_be_long) {
-    host().run_blocking([&] { executor_->run(launch); });
-  } else {
-    executor_->run(launch);
-  }
+  const ProgramKey key{.collective = plan.collective,
+                       .algorithm = plan.algorithm,
+                       .lanes = static_cast<int>(options_.num_links),
+                       .sender = plan.sender.value_or(0),
+                       .receiver = plan.receiver};
+  mesh->run(key, launch, host());
   output.set_replicated(plan.replicated);
 }
 

@@ -70,7 +70,7 @@ class Call {
     std::vector<Chunk> chunks;  ///< By group, and then by index.
     AxisSet replicated;         ///< Of the output.
     bool is_local = false;      ///< Each device is a group of its own, whatever the call's groups.
-    int sender = 0;
+    std::optional<int> sender{};
     int receiver = 0;
     std::optional<Fusion> fusion{};
     std::vector<Epilogue> epilogues{};  ///< By group, and then by rank.
@@ -92,7 +92,6 @@ class Call {
   std::string_view op_;
   const Tensor& input_;
   const CallOptions& options_;
-  std::shared_ptr<Executor> executor_;
   std::shared_ptr<void> pinned_input_;
   Groups groups_;
 };

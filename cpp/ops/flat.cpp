@@ -24,6 +24,16 @@ class Spread {
                          part.count);
   }
 
+  /// A chunk for each part, which lies in the part on one `side`, and on the other at the start.
+  std::vector<Chunk> chunks(Window Chunk::* side) const {
+    std::vector<Chunk> all(parts_.size());
+    for (int index = 0; index < std::ssize(parts_); ++index) {
+      all[index] = Chunk::whole(parts_[index].count);
+      all[index].*side = window(index);
+    }
+    return all;
+  }
+
  private:
   std::span<const Part> parts_;
   std::int64_t size_;
@@ -32,143 +42,109 @@ class Spread {
 
 }  // namespace
 
-FlatCollectives::FlatCollectives(std::shared_ptr<shm::Communicator> communicator)
-    : communicator_(std::move(communicator)),
-      programs_(build_program),
-      rank_(communicator_->rank()),
-      size_(communicator_->size()) {}
-
-Launch FlatCollectives::launch_for(std::string_view op, const PartKind& kind, ProgramKey key,
-                                   std::byte* input, std::byte* output) {
-  key.size = size_;
-  Launch launch{.program = programs_.get(key),
-                .groups = {.size = size_},
-                .dtype = kind.dtype,
-                .name = op,
-                .gpu = kind.gpu};
-  launch.inputs.resize(size_);
-  launch.outputs.resize(size_);
+void FlatCall::run(const ProgramKey& key, Launch launch, std::byte* input,
+                   std::byte* output) const {
+  launch.groups = {.size = mesh_.size()};
+  launch.dtype = dtype_;
+  launch.inputs.resize(mesh_.size());
+  launch.outputs.resize(mesh_.size());
   launch.inputs[rank_] = input;
   launch.outputs[rank_] = output;
+  mesh_.run(key, launch, host_);
+}
+
+void FlatCall::check_root(std::string_view op, int root) const {
+  if (root >= 0 && root < mesh_.size()) return;
+  fail(op, ": root ", root, " is out of range; use 0 to ", mesh_.size() - 1);
+}
+
+void FlatCall::check_parts(std::string_view op, std::span<const Part> parts) const {
+  if (std::ssize(parts) == mesh_.size()) return;
+  fail(op, ": got ", parts.size(), " tensors or sizes; give one for each of the ", mesh_.size(),
+       " ranks");
+}
+
+void FlatCall::all_reduce(Part data, ReduceType op) const {
+  Launch launch{.op = op, .name = "all_reduce"};
+  check_reducible(launch.name, dtype_, op);
+  const Algorithm algorithm = all_reduce_algorithm(Topology::Direct, AllReduceStrategy::Auto,
+                                                   mesh_.size(), data.count * element_size(dtype_));
+  const ProgramKey key{Collective::AllReduce, algorithm, mesh_.size()};
   launch.chunks.reserve(chunk_count(key));
-  if (kind.gpu) launch.streams = {kind.stream};
-  return launch;
-}
-
-void FlatCollectives::check_root(std::string_view op, int root) const {
-  if (root < 0 || root >= size_)
-    fail(op, ": root ", root, " is out of range; use 0 to ", size_ - 1);
-}
-
-void FlatCollectives::check_parts(std::string_view op, std::span<const Part> parts) const {
-  if (std::ssize(parts) == size_) return;
-  fail(op, ": got ", parts.size(), " tensors or sizes; give one for each of the ", size_, " ranks");
-}
-
-void FlatCollectives::all_reduce(const PartKind& kind, Part data, ReduceType op) {
-  check_reducible("all_reduce", kind.dtype, op);
-  const Algorithm algorithm = all_reduce_algorithm(Topology::Direct, AllReduceStrategy::Auto, size_,
-                                                   data.count * element_size(kind.dtype));
-  Launch launch =
-      launch_for("all_reduce", kind, {Collective::AllReduce, algorithm}, data.data, data.data);
-  launch.op = op;
-  cut_flat({0, data.count}, launch.chunks_per_group(), launch.chunks);
-  communicator_->run(launch);
+  cut_flat({0, data.count}, chunk_count(key), launch.chunks);
+  run(key, std::move(launch), data.data, data.data);
 }
 
 // A reduce_scatter in which only the root has a share.
-void FlatCollectives::reduce(const PartKind& kind, Part data, ReduceType op, int root) {
-  check_reducible("reduce", kind.dtype, op);
-  check_root("reduce", root);
-  Launch launch = launch_for("reduce", kind, {Collective::ReduceScatter}, data.data, data.data);
-  launch.op = op;
-  launch.chunks.resize(size_);
+void FlatCall::reduce(Part data, ReduceType op, int root) const {
+  Launch launch{
+      .op = op, .chunks = std::vector<Chunk>(mesh_.size()), .name = "reduce", .root = root};
+  check_reducible(launch.name, dtype_, op);
+  check_root(launch.name, root);
   launch.chunks[root] = Chunk::whole(data.count);
-  auto signature = shm::Signature::of(launch);
-  signature.root = static_cast<std::int16_t>(root);
-  communicator_->run(launch, signature);
+  run({Collective::ReduceScatter}, std::move(launch), data.data, data.data);
 }
 
-void FlatCollectives::broadcast(const PartKind& kind, Part data, int root) {
+void FlatCall::broadcast(Part data, int root) const {
   check_root("broadcast", root);
-  Launch launch =
-      launch_for("broadcast", kind, {.collective = Collective::Broadcast, .sender = root},
-                 data.data, data.data);
-  launch.chunks = {Chunk::whole(data.count)};
-  communicator_->run(launch);
+  run({.collective = Collective::Broadcast, .sender = root},
+      {.chunks = {Chunk::whole(data.count)}, .name = "broadcast", .root = root}, data.data,
+      data.data);
 }
 
-void FlatCollectives::all_gather(const PartKind& kind, Part input, std::span<const Part> outputs) {
-  check_parts("all_gather", outputs);
+void FlatCall::all_gather(Part input, std::span<const Part> outputs) const {
+  Launch launch{.name = "all_gather"};
+  check_parts(launch.name, outputs);
   if (input.count != outputs[rank_].count) {
     fail("all_gather: the input has ", input.count, " elements, but its place in the output has ",
          outputs[rank_].count);
   }
-  const Spread spread(outputs, kind.dtype);
-  Launch launch =
-      launch_for("all_gather", kind, {Collective::AllGather}, input.data, spread.base());
-  for (int rank = 0; rank < size_; ++rank) {
-    launch.chunks.push_back(Chunk::whole(outputs[rank].count));
-    launch.chunks.back().output = spread.window(rank);
-  }
-  communicator_->run(launch);
+  const Spread spread(outputs, dtype_);
+  launch.chunks = spread.chunks(&Chunk::output);
+  run({Collective::AllGather}, std::move(launch), input.data, spread.base());
 }
 
-void FlatCollectives::reduce_scatter(const PartKind& kind, std::span<const Part> inputs,
-                                     Part output, ReduceType op) {
-  check_reducible("reduce_scatter", kind.dtype, op);
-  check_parts("reduce_scatter", inputs);
+void FlatCall::reduce_scatter(std::span<const Part> inputs, Part output, ReduceType op) const {
+  Launch launch{.op = op, .name = "reduce_scatter"};
+  check_reducible(launch.name, dtype_, op);
+  check_parts(launch.name, inputs);
   if (output.count != inputs[rank_].count) {
     fail("reduce_scatter: the output has ", output.count,
          " elements, but its part of the input has ", inputs[rank_].count);
   }
-  const Spread spread(inputs, kind.dtype);
-  Launch launch =
-      launch_for("reduce_scatter", kind, {Collective::ReduceScatter}, spread.base(), output.data);
-  launch.op = op;
-  for (int rank = 0; rank < size_; ++rank) {
-    launch.chunks.push_back(Chunk::whole(inputs[rank].count));
-    launch.chunks.back().input = spread.window(rank);
-  }
-  communicator_->run(launch);
+  const Spread spread(inputs, dtype_);
+  launch.chunks = spread.chunks(&Chunk::input);
+  run({Collective::ReduceScatter}, std::move(launch), spread.base(), output.data);
 }
 
-void FlatCollectives::all_to_all(const PartKind& kind, std::span<const Part> inputs,
-                                 std::span<const Part> outputs) {
-  check_parts("all_to_all", inputs);
-  check_parts("all_to_all", outputs);
+void FlatCall::all_to_all(std::span<const Part> inputs, std::span<const Part> outputs) const {
+  Launch launch{.name = "all_to_all"};
+  const int size = mesh_.size();
   // Only here does a rank not know what passes between two others.
-  std::vector<std::int64_t> own;
+  Words own;
   for (const auto parts : {inputs, outputs}) {
+    check_parts(launch.name, parts);
     for (const Part& part : parts) own.push_back(part.count);
   }
-  shm::Signature signature("all_to_all");
-  signature.dtype = kind.dtype;
-  signature.on_gpu = kind.gpu.has_value();
-  const auto counts = communicator_->exchange(signature, own);
+  const auto counts = mesh_.exchange(launch.name, dtype_, own, host_);
 
-  const Spread sent(inputs, kind.dtype);
-  const Spread received(outputs, kind.dtype);
-  Launch launch =
-      launch_for("all_to_all", kind, {Collective::AllToAll}, sent.base(), received.base());
-  for (int from = 0; from < size_; ++from) {
-    for (int to = 0; to < size_; ++to) {
-      if (counts[from][to] != counts[to][size_ + from]) {
-        communicator_->give_up(concat("the ranks disagree: in all_to_all, rank ", from, " sends ",
-                                      counts[from][to], " elements to rank ", to,
-                                      ", which expects ", counts[to][size_ + from]));
+  const Spread sent(inputs, dtype_);
+  const Spread received(outputs, dtype_);
+  for (int from = 0; from < size; ++from) {
+    for (int to = 0; to < size; ++to) {
+      if (counts[from][to] != counts[to][size + from]) {
+        const std::string reason =
+            concat("the ranks disagree: in all_to_all, rank ", from, " sends ", counts[from][to],
+                   " elements to rank ", to, ", which expects ", counts[to][size + from]);
+        mesh_.transport(launch.name)->poison(reason);
+        fail_group(reason);
       }
       Chunk& chunk = launch.chunks.emplace_back(Chunk::whole(counts[from][to]));
       if (from == rank_) chunk.input = sent.window(to);
       if (to == rank_) chunk.output = received.window(from);
     }
   }
-  communicator_->run(launch);
-}
-
-void FlatCollectives::barrier() {
-  communicator_->synchronize();
-  communicator_->exchange(shm::Signature("barrier"), {});
+  run({Collective::AllToAll}, std::move(launch), sent.base(), received.base());
 }
 
 }  // namespace ttnn_ccl

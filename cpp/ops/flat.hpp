@@ -1,13 +1,11 @@
-// The collectives as MPI and torch.distributed have them: each process gives its own flat buffers.
+// The collectives in the terms of MPI and torch.distributed: each process gives flat buffers of its
+// own, and knows no shapes. Only the chunks differ from those of the ops on mesh tensors.
 #pragma once
 
-#include <memory>
-#include <optional>
 #include <span>
 #include <string_view>
 
-#include "program/cache.hpp"
-#include "runtime/shm/communicator.hpp"
+#include "ops/host.hpp"
 
 namespace ttnn_ccl {
 
@@ -17,41 +15,30 @@ struct Part {
   std::int64_t count = 0;
 };
 
-/// What the buffers of one call have in common.
-struct PartKind {
-  DType dtype = DType::Float32;
-  std::optional<int> gpu{};
-  Stream stream = nullptr;
-};
-
-/// A list of parts has one for each rank. Outputs must not overlap inputs, except that a rank's
-/// own part may be the very same memory on both sides.
-class FlatCollectives {
+/// One call on a mesh across processes. A list of parts has one for each rank. Outputs must not
+/// overlap inputs, except that a rank's own part may be the very same memory on both sides.
+class FlatCall {
  public:
-  explicit FlatCollectives(std::shared_ptr<shm::Communicator> communicator);
+  FlatCall(MeshDevice& mesh, DType dtype, Host& host)
+      : mesh_(mesh), dtype_(dtype), host_(host), rank_(mesh.own_device().value()) {}
 
-  const std::shared_ptr<shm::Communicator>& communicator() const { return communicator_; }
-
-  void all_reduce(const PartKind& kind, Part data, ReduceType op);
-  void reduce(const PartKind& kind, Part data, ReduceType op, int root);
-  void broadcast(const PartKind& kind, Part data, int root);
-  void all_gather(const PartKind& kind, Part input, std::span<const Part> outputs);
-  void reduce_scatter(const PartKind& kind, std::span<const Part> inputs, Part output,
-                      ReduceType op);
-  void all_to_all(const PartKind& kind, std::span<const Part> inputs,
-                  std::span<const Part> outputs);
-  void barrier();
+  void all_reduce(Part data, ReduceType op) const;
+  void reduce(Part data, ReduceType op, int root) const;
+  void broadcast(Part data, int root) const;
+  void all_gather(Part input, std::span<const Part> outputs) const;
+  void reduce_scatter(std::span<const Part> inputs, Part output, ReduceType op) const;
+  void all_to_all(std::span<const Part> inputs, std::span<const Part> outputs) const;
 
  private:
-  Launch launch_for(std::string_view op, const PartKind& kind, ProgramKey key, std::byte* input,
-                    std::byte* output);
+  /// Completes `launch` with this rank's buffers.
+  void run(const ProgramKey& key, Launch launch, std::byte* input, std::byte* output) const;
   void check_root(std::string_view op, int root) const;
   void check_parts(std::string_view op, std::span<const Part> parts) const;
 
-  std::shared_ptr<shm::Communicator> communicator_;
-  ProgramCache programs_;
+  MeshDevice& mesh_;
+  DType dtype_;
+  Host& host_;
   int rank_;
-  int size_;
 };
 
 }  // namespace ttnn_ccl

@@ -4,13 +4,15 @@
 
 #include "algorithms/algorithms.hpp"
 #include "core/error.hpp"
-#include "runtime/cpu/executors.hpp"
+#include "ops/host.hpp"
 #include "runtime/cuda/cuda.hpp"
-#include "runtime/fork.hpp"
-#include "runtime/shm/communicator.hpp"
 #include "runtime/update.hpp"
+#include "transports/transports.hpp"
 
 namespace ttnn_ccl {
+
+// Below this a call on the CPU is over before another thread could make use of the time.
+static constexpr std::int64_t kMinBlockingTraffic = std::int64_t{512} << 10;
 
 std::shared_ptr<MeshDevice> MeshDevice::open(MeshShape shape, MeshOptions options) {
   return std::shared_ptr<MeshDevice>(new MeshDevice(std::move(shape), std::move(options)));
@@ -22,46 +24,31 @@ MeshDevice::MeshDevice(MeshShape shape, MeshOptions options)
       execution_(
           options.execution.value_or(gpus_.size() > 1 ? Execution::Concurrent : Execution::Tiled)),
       programs_(build_program),
-      processes_(std::move(options.processes)),
-      fork_depth_(fork_depth()) {
+      transport_(std::move(options.processes)) {
   if (options.timeout.count() <= 0) {
     fail("open_mesh_device: timeout ", options.timeout.count(), " ms must be positive");
   }
-  if (processes_) {
-    if (processes_->size() != size()) {
-      fail("open_mesh_device: a ", shape_, " mesh needs ", size(), " processes; there are ",
-           processes_->size());
-    }
-    own_device_ = processes_->rank();
-    execution_ = Execution::Concurrent;
-    executor_ = processes_;
-    return;
-  }
-  const bool tiled = execution_ == Execution::Tiled;
-  if (gpus_.empty()) {
-    executor_ = tiled ? cpu::make_tiled_executor() : cpu::make_concurrent_executor(options.timeout);
-    return;
-  }
-  if (gpus_.size() != 1 && std::ssize(gpus_) != size()) {
+  if (gpus_.size() > 1 && std::ssize(gpus_) != size()) {
     fail("open_mesh_device: ", gpus_.size(), " GPUs for a ", shape_, " mesh; give 1 or ", size());
   }
-  if (tiled && gpus_.size() > 1) {
-    fail("open_mesh_device: tiled execution needs all devices on one GPU; use concurrent");
+  if (!transport_) {
+    transport_ = make_in_process_transport(size(), gpus_, execution_, options.timeout);
+  } else if (const auto membership = transport_->membership()) {
+    if (membership->size != size()) {
+      fail("open_mesh_device: a ", shape_, " mesh needs ", size(), " processes; there are ",
+           membership->size);
+    }
+    own_device_ = membership->rank;
+    execution_ = Execution::Concurrent;
   }
-  executor_ = tiled ? cuda::make_tiled_executor(gpus_.front())
-                    : cuda::make_concurrent_executor(gpus_, size(), options.timeout);
 }
 
 void MeshDevice::close() {
   programs_.clear();
-  std::shared_ptr<Executor> last;  // Destroyed after the lock is gone, as that may take a while.
+  std::shared_ptr<Transport> last;  // Destroyed after the lock is gone, as that may take a while.
   const std::scoped_lock lock(mutex_);
-  last.swap(executor_);
-}
-
-bool MeshDevice::is_open() const {
-  const std::scoped_lock lock(mutex_);
-  return executor_ != nullptr;
+  is_open_ = false;
+  last.swap(transport_);
 }
 
 std::optional<int> MeshDevice::gpu_of(int device) const {
@@ -69,19 +56,52 @@ std::optional<int> MeshDevice::gpu_of(int device) const {
   return gpus_[gpus_.size() == 1 ? 0 : device];
 }
 
-std::shared_ptr<Executor> MeshDevice::executor(std::string_view op) const {
-  if (!gpus_.empty() && fork_depth() != fork_depth_) {
+void MeshDevice::check_open(std::string_view op) const {
+  if (!gpus_.empty() && opener_.has_forked()) {
     fail(op, ": the mesh is on a GPU, which a forked child cannot use; use the spawn start method");
   }
+  if (!is_open_) fail(op, ": the ", shape_, " mesh is closed; open a new one");
+}
+
+std::shared_ptr<Transport> MeshDevice::transport(std::string_view op) const {
+  check_open(op);  // Before the lock, which a thread of a parent process may hold.
   const std::scoped_lock lock(mutex_);
-  if (!executor_) fail(op, ": the ", shape_, " mesh is closed; open a new one");
-  return executor_;
+  if (!transport_) check_open(op);
+  return transport_;
+}
+
+void MeshDevice::run(ProgramKey key, Launch& launch, Host& host) {
+  const auto carrier = transport(launch.name);
+  if (own_device_) launch.gpu = gpu_of(*own_device_);
+  for (const int gpu : gpus_) launch.streams.push_back(host.stream(gpu));
+  key.size = launch.groups.size;
+  key.zero_copy = has_zero_copy_form(key.algorithm) && carrier->takes_zero_copy(launch);
+  launch.program = programs_.get(key);
+
+  const bool may_be_long =
+      own_device_ || (gpus_.empty() && (execution_ == Execution::Concurrent ||
+                                        launch.traffic >= kMinBlockingTraffic));
+  may_be_long ? host.run_blocking([&] { carrier->run(launch); }) : carrier->run(launch);
+}
+
+std::vector<Words> MeshDevice::exchange(std::string_view op, DType dtype,
+                                        std::span<const std::int64_t> own, Host& host) const {
+  std::vector<Words> all;
+  host.run_blocking(
+      [&] { all = transport(op)->exchange(Signature(op, dtype, !gpus_.empty()), own); });
+  return all;
 }
 
 void MeshDevice::synchronize() const {
-  executor("synchronize_device")->synchronize();
-  const std::scoped_lock lock(mutex_);
-  if (bad_index_) throw_if_reported(*bad_index_);
+  transport("synchronize_device")->synchronize();
+  std::unique_lock lock(mutex_);
+  if (!bad_index_) return;
+  if (own_device_) {  // Its transport waits for the collectives only.
+    lock.unlock();
+    cuda::synchronize(gpus_.front());
+    lock.lock();
+  }
+  throw_if_reported(*bad_index_);
 }
 
 BadIndex* MeshDevice::bad_index() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <chrono>
 #include <memory>
 #include <mutex>
@@ -10,13 +11,12 @@
 #include "core/mesh_shape.hpp"
 #include "core/update.hpp"
 #include "program/cache.hpp"
-#include "runtime/executor.hpp"
+#include "runtime/fork.hpp"
+#include "runtime/transport.hpp"
 
 namespace ttnn_ccl {
 
-namespace shm {
-class Communicator;
-}
+class Host;
 
 struct MeshOptions {
   /// Where the devices live: none for the CPU, one CUDA ordinal that all share, or one for each.
@@ -25,8 +25,8 @@ struct MeshOptions {
   std::optional<Execution> execution{};
   /// How long a device waits for a peer before the call fails.
   std::chrono::milliseconds timeout = std::chrono::seconds(60);
-  /// Makes each device one of these processes. `gpus` is then this process's own, if any.
-  std::shared_ptr<shm::Communicator> processes{};
+  /// Makes each device one of this transport's processes. `gpus` is then this process's, if any.
+  std::shared_ptr<Transport> processes{};
 };
 
 /// A grid of 1 to 256 devices, each with its own memory. Several threads may share one.
@@ -36,7 +36,7 @@ class MeshDevice {
 
   /// Calls that have begun finish. Later ones, and later uses of the mesh's tensors, throw.
   void close();
-  bool is_open() const;
+  bool is_open() const { return is_open_; }
 
   const MeshShape& shape() const { return shape_; }
   int size() const { return shape_.size(); }
@@ -50,12 +50,20 @@ class MeshDevice {
   std::optional<int> own_device() const { return own_device_; }
   /// Whether `device` is in this process.
   bool holds(int device) const { return own_device_.value_or(device) == device; }
-  const std::shared_ptr<shm::Communicator>& processes() const { return processes_; }
 
   ProgramCache& program_cache() { return programs_; }
 
-  /// Throws, in the name of `op`, if the mesh is closed.
-  std::shared_ptr<Executor> executor(std::string_view op) const;
+  /// These two throw, in the name of `op`, if the mesh is closed or belongs to a parent process.
+  std::shared_ptr<Transport> transport(std::string_view op) const;
+  void check_open(std::string_view op) const;
+
+  /// Gives `launch` the program for `key`, and hands it to the transport. Every collective ends
+  /// here.
+  void run(ProgramKey key, Launch& launch, Host& host);
+
+  /// On a mesh across processes, gives each of them the words of all. All must call it together.
+  std::vector<Words> exchange(std::string_view op, DType dtype, std::span<const std::int64_t> own,
+                              Host& host) const;
 
   /// Waits for the devices, and throws what their kernels could not.
   void synchronize() const;
@@ -70,11 +78,11 @@ class MeshDevice {
   std::vector<int> gpus_;
   Execution execution_;
   ProgramCache programs_;
-  std::shared_ptr<shm::Communicator> processes_;
   std::optional<int> own_device_;
-  int fork_depth_;
+  ForkMark opener_;
+  std::atomic<bool> is_open_ = true;
   mutable std::mutex mutex_;
-  std::shared_ptr<Executor> executor_;
+  std::shared_ptr<Transport> transport_;
   std::shared_ptr<BadIndex> bad_index_;
 };
 

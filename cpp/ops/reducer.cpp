@@ -6,7 +6,6 @@
 
 #include "ops/accumulator.hpp"
 #include "ops/call.hpp"
-#include "runtime/shm/communicator.hpp"
 
 namespace ttnn_ccl {
 namespace {
@@ -14,15 +13,18 @@ namespace {
 constexpr const char* kFinalize = "finalize_reducer";
 
 /// The same memory, with the leading dims that it shares with `index` as one.
-Tensor merge_dims(const Tensor& tensor, const Tensor& index) {
+Tensor merge_dims(const Tensor& tensor, const Tensor& index, Host& host) {
+  const MeshDevice& mesh = *tensor.mesh();
   std::vector<Shape> shapes;
   std::vector<std::byte*> shards;
-  for (int device = 0; device < tensor.mesh()->size(); ++device) {
+  for (int device = 0; device < mesh.size(); ++device) {
+    shards.push_back(tensor.data(device));
+    if (!mesh.holds(device)) continue;
     const Shape& shape = tensor.shape(device);
     Shape& merged = shapes.emplace_back(1, volume(index.shape(device)));
     merged.insert(merged.end(), shape.begin() + std::ssize(index.shape(device)), shape.end());
-    shards.push_back(tensor.data(device));
   }
+  if (mesh.own_device()) shapes = mesh.exchange("update", tensor.dtype(), shapes.front(), host);
   const Tensor rows = Tensor::borrow(tensor.mesh(), tensor.dtype(), ShardShapes(std::move(shapes)),
                                      std::move(shards), tensor.pin("update"));
   rows.set_replicated(tensor.replicated());
@@ -31,16 +33,60 @@ Tensor merge_dims(const Tensor& tensor, const Tensor& index) {
 
 }  // namespace
 
+void Accumulator::update(const Tensor& values, const Tensor* index, Host& host) {
+  const AxisSet far = out_of_reach(values, index);
+  if (far == 0) return add(values, index, host);
+
+  // A collective first replicates the update, so that each owner finds its rows in its own memory.
+  const CallOptions options{.cluster_axis = layout_.axis_of(far), .host = &host};
+  if (index == nullptr) {
+    const DType wide = is_floating(rule_.total) ? DType::Float32 : rule_.total;
+    return add(all_reduce(convert(values, wide, host), rule_.op, options), nullptr, host);
+  }
+  const Tensor all_index = all_gather(merge_dims(*index, *index, host), 0, options);
+  add(all_gather(merge_dims(values, *index, host), 0, options), &all_index, host);
+}
+
+Tensor Accumulator::finalize(std::optional<std::int64_t> dim, bool may_consume, Host& host) {
+  check_finalize(dim, false);
+  const Route route = layout_.route(dim.has_value());
+  Tensor result = totals(host);
+  CallOptions options{.cluster_axis = route.cluster_axis, .host = &host};
+  if (route.collective == Route::Kind::ReduceScatter) {
+    result = reduce_scatter(result, dim.value(), rule_.op, options);
+  } else if (route.collective == Route::Kind::AllReduce) {
+    is_consumed_ = may_consume && !route.partitions;  // Only if nothing follows that could fail.
+    if (is_consumed_) options.output = result;
+    result = all_reduce(result, rule_.op, options);
+  }
+  if (!route.partitions) return result;
+  return mesh_partition(result, dim.value(),
+                        {.cluster_axis = layout_.cluster_axis(), .host = &host});
+}
+
+std::vector<Tensor> Accumulator::finalize_fused(AllReduceFusionOp fusion_op, FusedOptions options,
+                                                const std::function<Tensor(const Tensor&)>& convert,
+                                                Host& host) {
+  check_finalize(std::nullopt, true);
+  const Route route = layout_.route(false);
+  options.cluster_axis = route.cluster_axis;
+  options.host = &host;
+  if (route.collective == Route::Kind::AllReduce && !convert) {
+    return all_reduce_fused(totals(host), fusion_op, options);
+  }
+  // The sum must be whole before it is rounded to another dtype.
+  const Tensor sum = finalize(std::nullopt, false, host);
+  return fuse_locally(convert ? convert(sum) : sum, fusion_op, options);
+}
+
 struct Reducer::State {
   std::optional<Accumulator> accumulator;  // Until it is finalised.
-  std::optional<std::int64_t> cluster_axis;
   Host& host;
-  std::shared_ptr<shm::Communicator> processes;
   std::mutex mutex{};
 
   Accumulator& live(const char* op) {
-    if (!accumulator) fail(op, ": the reducer has been finalised; allocate a new one");
-    return *accumulator;
+    if (accumulator && !accumulator->is_consumed()) return *accumulator;
+    fail(op, ": the reducer has been finalised; allocate a new one");
   }
 
   void update(const Tensor& values, const Tensor* index) {
@@ -50,39 +96,18 @@ struct Reducer::State {
       into.check_update(values, index);
     } catch (const ArgumentError&) {
       // Other processes may be in this update's collective.
-      if (processes && into.layout().is_split()) processes->skip_call();
+      if (into.layout().is_split()) into.memory().mesh()->transport("update")->skip_call();
       throw;
     }
-    const AxisSet far = into.out_of_reach(values, index);
-    if (far == 0) return into.add(values, index, host);
-
-    const CallOptions options{.cluster_axis = into.layout().axis_of(far), .host = &host};
-    if (index == nullptr) {
-      const Tensor wide = convert(values, into.wide_dtype(), host);
-      return into.add(all_reduce(wide, into.op(), options), nullptr, host);
-    }
-    const Tensor all_index = all_gather(merge_dims(*index, *index), 0, options);
-    into.add(all_gather(merge_dims(values, *index), 0, options), &all_index, host);
+    into.update(values, index, host);
   }
 
-  /// Leaves the totals as they are unless `in_place`, so that an error loses nothing.
-  Tensor reduce(std::optional<std::int64_t> dim, bool in_place) {
-    Accumulator& from = live(kFinalize);
-    const Route route = from.layout().route(dim.has_value());
-    const ReduceType op = from.op();
-    Tensor result = from.totals(host);
-    CallOptions options{.cluster_axis = route.cluster_axis, .host = &host};
-    if (route.collective == Route::Kind::ReduceScatter) {
-      result = reduce_scatter(result, dim.value(), op, options);
-    } else if (route.collective == Route::Kind::AllReduce) {
-      if (in_place) {
-        options.output = result;
-        accumulator.reset();
-      }
-      result = all_reduce(result, op, options);
-    }
-    if (!route.partitions) return result;
-    return mesh_partition(result, dim.value(), {.cluster_axis = cluster_axis, .host = &host});
+  /// What turns a result into `dtype`. It is empty if the result has that already.
+  std::function<Tensor(const Tensor&)> conversion_to(std::optional<DType> dtype) {
+    const DType own = live(kFinalize).memory().dtype();
+    if (dtype.value_or(own) == own) return {};
+    check_conversion(kFinalize, own, dtype.value());
+    return [this, to = dtype.value()](const Tensor& sum) { return convert(sum, to, host); };
   }
 };
 
@@ -96,20 +121,16 @@ Reducer alloc_reducer(const std::shared_ptr<MeshDevice>& mesh, Shape shape, DTyp
                       const ReducerOptions& options) {
   Host& host = or_default(options.host);
   Accumulator accumulator(mesh, std::move(shape), dtype, options, host);
-  if (const auto* init = std::get_if<Tensor>(&options.init)) {
-    accumulator.check_init(*init);
-    accumulator.add(*init, nullptr, host);
-  }
-  return Reducer(std::make_shared<Reducer::State>(std::move(accumulator), options.cluster_axis,
-                                                  host, mesh->processes()));
+  if (const auto* init = std::get_if<Tensor>(&options.init)) accumulator.start_with(*init, host);
+  return Reducer(std::make_shared<Reducer::State>(std::move(accumulator), host));
 }
 
 Tensor finalize_reducer(const Reducer& reducer, const FinalizeOptions& options) {
   Reducer::State& state = *reducer.state_;
   const std::scoped_lock lock(state.mutex);
-  state.live(kFinalize).check_finalize(options.dim, false, options.dtype);
-  Tensor result = state.reduce(options.dim, !options.dim && !options.dtype);
-  if (options.dtype) result = convert(result, *options.dtype, state.host);
+  const auto conversion = state.conversion_to(options.dtype);
+  Tensor result = state.live(kFinalize).finalize(options.dim, !conversion, state.host);
+  if (conversion) result = conversion(result);
   state.accumulator.reset();
   return result;
 }
@@ -118,19 +139,8 @@ std::vector<Tensor> finalize_reducer(const Reducer& reducer, AllReduceFusionOp f
                                      FusedOptions options, std::optional<DType> dtype) {
   Reducer::State& state = *reducer.state_;
   const std::scoped_lock lock(state.mutex);
-  Accumulator& accumulator = state.live(kFinalize);
-  accumulator.check_finalize(std::nullopt, true, dtype);
-  const Route route = accumulator.layout().route(false);
-  const Tensor totals = accumulator.totals(state.host);
-  options.cluster_axis = route.cluster_axis;
-  options.host = &state.host;
-
-  // With another dtype, the sum must be whole before it is rounded.
-  const DType wanted = dtype.value_or(totals.dtype());
-  std::vector<Tensor> results =
-      route.collective == Route::Kind::AllReduce && wanted == totals.dtype()
-          ? all_reduce_fused(totals, fusion_op, options)
-          : fuse_locally(convert(state.reduce({}, false), wanted, state.host), fusion_op, options);
+  std::vector<Tensor> results = state.live(kFinalize).finalize_fused(
+      fusion_op, std::move(options), state.conversion_to(dtype), state.host);
   state.accumulator.reset();
   return results;
 }

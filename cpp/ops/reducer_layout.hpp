@@ -28,7 +28,7 @@ class ReducerLayout {
   /// With `is_split`, a group has one accumulator between its members.
   ReducerLayout(MeshShape mesh, std::optional<std::int64_t> cluster_axis, bool is_split);
 
-  const MeshShape& mesh() const { return mesh_; }
+  std::optional<std::int64_t> cluster_axis() const { return cluster_axis_; }
   const Groups& groups() const { return groups_; }
   bool is_split() const { return is_split_; }
 

@@ -54,7 +54,7 @@ struct Tensor::State {
 };
 
 Tensor Tensor::empty(std::shared_ptr<MeshDevice> mesh, DType dtype, ShardShapes shapes) {
-  mesh->executor("tensor");
+  mesh->check_open("tensor");
   check_shapes(*mesh, shapes);
   if (const auto own = mesh->own_device()) {
     const std::int64_t bytes = byte_size(shapes[*own], dtype);
@@ -141,7 +141,7 @@ bool Tensor::is_allocated() const {
 }
 
 void Tensor::copy(std::string_view op, int device, std::size_t size, const auto& endpoints) const {
-  const auto executor = mesh()->executor(op);
+  mesh()->check_open(op);
   const auto pinned = pin(op);
   if (device < 0 || device >= mesh()->size()) {
     fail(op, ": device ", device, " is out of range; use 0 to ", mesh()->size() - 1);

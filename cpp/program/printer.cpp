@@ -37,8 +37,8 @@ std::ostream& operator<<(std::ostream& out, const Location& location) {
 }
 
 std::ostream& operator<<(std::ostream& out, const Step& step) {
-  if (step.kind != Step::Kind::Reduce) {
-    out << (step.kind == Step::Kind::Signal ? "signal " : "wait   ");
+  if (step.kind != StepKind::Reduce) {
+    out << (step.kind == StepKind::Signal ? "signal " : "wait   ");
     print_list(out, step.peers, ", ");
     return out;
   }

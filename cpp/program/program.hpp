@@ -18,6 +18,7 @@
 #include <vector>
 
 #include "core/shape.hpp"
+#include "core/step.hpp"
 
 namespace ttnn_ccl {
 
@@ -70,13 +71,6 @@ Range receivers(const ProgramKey& key, int chunk);
 /// Whether `from` may signal `to` and touch its memory.
 bool linked(const ProgramKey& key, int from, int to);
 
-enum class Buffer : std::uint8_t {
-  Input,
-  Output,
-  Staging,  ///< A slot that holds elements of the tensor's own type.
-  Partial,  ///< A slot that holds an unfinished reduction, in the accumulator's type.
-};
-
 struct Location {
   Buffer buffer = Buffer::Input;
   int rank = 0;
@@ -86,16 +80,7 @@ struct Location {
 };
 
 struct Step {
-  enum class Kind : std::uint8_t {
-    /// Combines `sources` in tree order and writes each of `destinations`. One source is a copy.
-    Reduce,
-    /// Raises the semaphore from this rank to each of `peers`.
-    Signal,
-    /// Waits for each of `peers`. The k-th wait for a peer is met by its k-th signal to this rank.
-    Wait,
-  };
-
-  Kind kind = Kind::Reduce;
+  StepKind kind = StepKind::Reduce;
   int chunk = 0;
   std::vector<Location> sources{};
   std::vector<Location> destinations{};

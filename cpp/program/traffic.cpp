@@ -19,7 +19,7 @@ std::vector<LinkTraffic> link_traffic(const Program& program) {
     for (const Step& step : program.steps[rank]) {
       for (const Location& from : step.sources) count(from.rank, rank, from.buffer, step.chunk);
       for (const Location& to : step.destinations) count(rank, to.rank, to.buffer, step.chunk);
-      if (step.kind != Step::Kind::Signal) continue;
+      if (step.kind != StepKind::Signal) continue;
       for (const int peer : step.peers) ++link(rank, peer).signals;
     }
   }

@@ -105,9 +105,9 @@ class Verifier {
 
   bool try_step(int r, const Step& step) {
     for (const int peer : step.peers) check_link(r, peer);
-    if (step.kind != Step::Kind::Reduce) ++ranks_[r].stage;
-    if (step.kind == Step::Kind::Wait) return try_wait(ranks_[r], step.peers);
-    if (step.kind == Step::Kind::Signal) {
+    if (step.kind != StepKind::Reduce) ++ranks_[r].stage;
+    if (step.kind == StepKind::Wait) return try_wait(ranks_[r], step.peers);
+    if (step.kind == StepKind::Signal) {
       const auto clock = std::make_shared<const Clock>(ranks_[r].clock);
       for (const int peer : step.peers) ranks_[peer].from[r].signals.push_back(clock);
       ++ranks_[r].clock[r];
@@ -273,18 +273,18 @@ class Verifier {
   std::vector<Rank> ranks_;
 };
 
-bool reads_twins_of_its_writes(const std::vector<Step>& steps) {
-  std::set<std::pair<int, int>> twins_of_reads;
+bool reads_mirror_its_writes(const std::vector<Step>& steps) {
+  std::set<std::pair<int, int>> mirrored_reads;
   std::set<std::pair<int, int>> writes;
   for (const Step& step : steps) {
     for (const Location& at : step.sources) {
-      if (at.is_slot()) twins_of_reads.emplace(1 - at.rank, at.slot);
+      if (at.is_slot()) mirrored_reads.emplace(1 - at.rank, at.slot);
     }
     for (const Location& at : step.destinations) {
       if (at.is_slot()) writes.emplace(at.rank, at.slot);
     }
   }
-  return twins_of_reads == writes;
+  return mirrored_reads == writes;
 }
 
 int most_partial_slots(const Program& program) {
@@ -305,7 +305,7 @@ VerifiedProgram::VerifiedProgram(Program program)
     : program_(std::move(program)),
       flows_(Verifier(program_).run()),
       partial_slots_(most_partial_slots(program_)),
-      has_twin_slots_(key().size == 2 &&
-                      std::ranges::all_of(program_.steps, reads_twins_of_its_writes)) {}
+      has_swappable_slots_(key().size == 2 &&
+                           std::ranges::all_of(program_.steps, reads_mirror_its_writes)) {}
 
 }  // namespace ttnn_ccl

@@ -8,7 +8,7 @@
 
 namespace ttnn_ccl {
 
-/// A program that the verifier has accepted. Executors take nothing else.
+/// A program that the verifier has accepted. Transports take nothing else.
 ///
 /// Construction runs the program on symbols and throws ProgramError unless all of this holds:
 ///  - Every output chunk holds each of its contributions once, and the same bits on every rank.
@@ -35,17 +35,17 @@ class VerifiedProgram {
   int partial_slots() const { return partial_slots_; }
   bool uses_partials() const { return partial_slots_ > 0; }
 
-  /// Whether there are two ranks, and each reads just the twins of the slots that it writes: those
-  /// of the same number on the other rank. Twins may then trade places after every round, and one
-  /// set of slots is enough, as a rank writes only where it alone has just read. A barrier must
-  /// then come before and after the rounds of any other program.
-  bool has_twin_slots() const { return has_twin_slots_; }
+  /// Whether there are two ranks, and each reads just the slots that have the same numbers as those
+  /// it writes on the other. The two ranks' slots may then trade places after every round, and one
+  /// set is enough, as a rank writes only where it alone has just read. A barrier must then come
+  /// before and after the rounds of any other program.
+  bool has_swappable_slots() const { return has_swappable_slots_; }
 
  private:
   Program program_;
   std::vector<Flow> flows_;
   int partial_slots_;
-  bool has_twin_slots_;
+  bool has_swappable_slots_;
 };
 
 }  // namespace ttnn_ccl

@@ -5,7 +5,7 @@
 namespace ttnn_ccl {
 namespace {
 
-int depth = 0;
+int depth = 0;  // One more in a child than in its parent.
 std::mutex mutex;
 
 [[gnu::constructor]] void watch_for_forks() {
@@ -20,7 +20,9 @@ std::mutex mutex;
 
 bool is_forked_child() { return depth > 0; }
 
-int fork_depth() { return depth; }
+ForkMark::ForkMark() : depth_(depth) {}
+
+bool ForkMark::has_forked() const { return depth != depth_; }
 
 std::mutex& process_mutex() { return mutex; }
 

@@ -1,15 +1,25 @@
+// All that the library knows of fork(). A child has none of its parent's threads, so it must not
+// use the OpenMP pool, wait for a lock that one of them held, or use the parent's GPU or groups.
 #pragma once
 
 #include <mutex>
 
 namespace ttnn_ccl {
 
-/// Whether this process is a fork of the one that loaded the library. Such a child has none of its
-/// parent's threads, so it must not use the OpenMP pool, and it cannot use the parent's GPU.
-bool is_forked_child();
+/// Remembers the process that made it.
+class ForkMark {
+ public:
+  ForkMark();
 
-/// One more in a child than in its parent.
-int fork_depth();
+  /// Whether this process is a forked child of that one.
+  bool has_forked() const;
+
+ private:
+  int depth_;
+};
+
+/// Whether this process is a forked child of the one that loaded the library.
+bool is_forked_child();
 
 /// A lock for short process-wide sections. fork() takes it too, so a child never finds it held.
 std::mutex& process_mutex();

@@ -5,7 +5,7 @@
 
 #include "core/error.hpp"
 #include "core/update.hpp"
-#include "runtime/executor.hpp"
+#include "runtime/launch.hpp"
 
 namespace ttnn_ccl {
 

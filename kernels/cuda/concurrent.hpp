@@ -11,9 +11,9 @@
 #include "core/chunk.hpp"
 #include "core/epilogue.hpp"
 #include "core/mesh_shape.hpp"
+#include "core/step.hpp"
 #include "kernels/common/operators.hpp"
 #include "kernels/cuda/launch.hpp"
-#include "program/program.hpp"
 
 namespace ttnn_ccl::kernels::cuda {
 
@@ -29,10 +29,10 @@ inline constexpr int kBlocksPerMultiprocessor = kCapacity == kSmallMesh ? 1 : 2;
 inline constexpr int kOneShotBytes = 16 << 10;
 
 /// Four bytes of data and the flag that says they have come, twice. Each half is one atomic store.
-struct alignas(16) Parcel {
+struct alignas(16) Packet {
   std::uint64_t halves[2];
 };
-inline constexpr int kParcelBytes = 8;
+inline constexpr int kPacketBytes = 8;
 
 /// The most sums of 256 squares that a row in registers has.
 inline constexpr int kShortRowRuns = 32;
@@ -51,7 +51,7 @@ struct alignas(128) LaneMemory {
   std::uint32_t abandoned;  ///< Set by any block of the group that gives up waiting.
   SharedRow shared_row;
   alignas(128) std::uint64_t semaphores[kMaxDevices];  ///< By signaller.
-  Parcel inbox[2][kOneShotBytes / kParcelBytes];
+  Packet inbox[2][kOneShotBytes / kPacketBytes];
 };
 
 /// In host memory that kernels can write.
@@ -69,7 +69,7 @@ struct alignas(8) FlatOperand {
 };
 
 struct alignas(16) FlatStep {
-  Step::Kind kind;
+  StepKind kind;
   bool has_partials;
   std::uint16_t chunk;
   std::uint16_t sources;  ///< Or peers.
@@ -118,8 +118,6 @@ struct Schedule {
   int max_lanes;  ///< In each device's memory.
   int widening;   ///< The accumulator's size over the element's.
   int first_device;
-  int delayed_device;  ///< See Delay.
-  std::uint64_t delay_ns;
   std::uint64_t timeout_ns;
   Status* status;
 };

@@ -59,7 +59,6 @@ __global__ void __launch_bounds__(kLaneThreads, kBlocksPerMultiprocessor<kCapaci
   const int sharers = call.lanes_per_row;
   call.schedule.one_shot ? list_one_shot_operands(lane, page.operands) : load_page(lane, 0, page);
   await_previous_kernel();
-  stall_if_delayed(lane);
 
   Rounds rounds(lane);
   if (peers_have_left(lane)) return;

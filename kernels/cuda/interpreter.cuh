@@ -80,7 +80,7 @@ __device__ __forceinline__ bool run_semaphores(const Lane& lane, const LoadedPag
   const bool has_peer = threadIdx.x < step.sources;
   const FlatOperand peer = page.operands[step.first_operand + (has_peer ? threadIdx.x : 0)].flat;
   const std::uint64_t count = round << 16 | peer.index;
-  if (step.kind == Step::Kind::Signal) {
+  if (step.kind == StepKind::Signal) {
     __syncthreads();  // So that one thread's release covers the whole block's reads and writes.
     if (has_peer) raise(lane, lane.memory(peer.rank).semaphores[lane.rank], count);
     return true;
@@ -89,7 +89,6 @@ __device__ __forceinline__ bool run_semaphores(const Lane& lane, const LoadedPag
     return count_of(lane, lane.memory(lane.rank).semaphores[peer.rank]) >= count;
   };
   if (!__syncthreads_and(!has_peer || spin_until(lane, peer.rank, raised))) return false;
-  stall_if_delayed(lane);
   return true;
 }
 
@@ -107,7 +106,7 @@ __device__ __forceinline__ bool run_round(const Lane& lane, LoadedPage& page,
     }
     for (int next = 0; next < page.step_count;) {
       const FlatStep step = page.steps[next];
-      if (step.kind == Step::Kind::Reduce) {
+      if (step.kind == StepKind::Reduce) {
         run_stage<Loops>(lane.schedule, page, next, step.stage_steps, chunk_at, pieces, round % 2);
         next += step.stage_steps;
       } else {

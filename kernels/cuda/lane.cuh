@@ -36,13 +36,6 @@ __device__ inline std::uint64_t nanoseconds() {
   return now;
 }
 
-__device__ inline void stall_if_delayed(const Lane& lane) {
-  if (lane.device() != lane.schedule.delayed_device) return;
-  for (const auto start = nanoseconds(); nanoseconds() - start < lane.schedule.delay_ns;) {
-    __nanosleep(200);
-  }
-}
-
 /// To blame for a wait within a device, which only another block's wait for a peer can hold up.
 inline constexpr int kNobody = -1;
 

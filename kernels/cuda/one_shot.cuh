@@ -10,22 +10,22 @@
 
 namespace ttnn_ccl::kernels::cuda {
 
-inline constexpr int kParcelsPerThread = kOneShotBytes / kParcelBytes / kLaneThreads;
+inline constexpr int kPacketsPerThread = kOneShotBytes / kPacketBytes / kLaneThreads;
 
-__device__ __forceinline__ void send(Parcel* to, uint2 data, std::uint64_t flag) {
+__device__ __forceinline__ void send(Packet* to, uint2 data, std::uint64_t flag) {
   asm volatile("st.volatile.global.v2.u64 [%0], {%1, %2};"
                :
                : "l"(to), "l"(flag << 32 | data.x), "l"(flag << 32 | data.y)
                : "memory");
 }
 
-__device__ __forceinline__ Parcel peek(const Parcel* at) {
-  Parcel parcel;
+__device__ __forceinline__ Packet peek(const Packet* at) {
+  Packet packet;
   asm volatile("ld.volatile.global.v2.u64 {%0, %1}, [%2];"
-               : "=l"(parcel.halves[0]), "=l"(parcel.halves[1])
+               : "=l"(packet.halves[0]), "=l"(packet.halves[1])
                : "l"(at)
                : "memory");
-  return parcel;
+  return packet;
 }
 
 __device__ __forceinline__ uint2 load_bytes(const std::byte* from, int count) {
@@ -90,66 +90,65 @@ __device__ __forceinline__ bool run_one_shot_round(const Lane& lane, const Opera
                                                    std::uint64_t round) {
   auto* const arrived = reinterpret_cast<uint2*>(arrived_bytes());
   const Schedule& schedule = lane.schedule;
-  const int pitch = schedule.slot_bytes / kParcelBytes;
-  const unsigned words = (length + kParcelBytes - 1) / kParcelBytes;
+  const int pitch = schedule.slot_bytes / kPacketBytes;
+  const unsigned words = (length + kPacketBytes - 1) / kPacketBytes;
   // Flags run from 1 to 2^31. They start just short of the wrap, so that every test passes it.
   const std::uint32_t flag = ((round - 64) & 0x7FFFFFFF) + 1;
-  Parcel* const inbox = lane.memory(lane.rank).inbox[round % 2];
+  Packet* const inbox = lane.memory(lane.rank).inbox[round % 2];
 
   // A thread has the same word to send to one peer and to receive from it, a few times over. Its
   // accesses are all under way together, since a trip to memory is most of what a round costs.
   struct Item {
     int peer;  ///< Past the group's end if there is nothing to do.
     int word;
-  } items[kParcelsPerThread];
+  } items[kPacketsPerThread];
   const auto each_item = [&](const auto& body) {
     TTNN_UNROLL
-    for (int i = 0; i < kParcelsPerThread; ++i) {
+    for (int i = 0; i < kPacketsPerThread; ++i) {
       if (items[i].peer < lane.size()) body(i, items[i].peer, items[i].word);
     }
   };
   TTNN_UNROLL
-  for (unsigned i = 0; i < kParcelsPerThread; ++i) {
+  for (unsigned i = 0; i < kPacketsPerThread; ++i) {
     const unsigned item = i * kLaneThreads + threadIdx.x;
     items[i] = {static_cast<int>(item / words), static_cast<int>(item % words)};
   }
 
   const std::byte* const input = lane.self().input + begin;
-  uint2 own[kParcelsPerThread];
-  if (schedule.access_bytes >= kParcelBytes && length % kParcelBytes == 0) {
+  uint2 own[kPacketsPerThread];
+  if (schedule.access_bytes >= kPacketBytes && length % kPacketBytes == 0) {
     TTNN_UNROLL
-    for (int i = 0; i < kParcelsPerThread; ++i)
+    for (int i = 0; i < kPacketsPerThread; ++i)
       own[i] = reinterpret_cast<const uint2*>(input)[items[i].word];
   } else {
     each_item([&](int i, int /*peer*/, int word) {
       own[i] =
-          load_bytes(input + word * kParcelBytes, min(length - word * kParcelBytes, kParcelBytes));
+          load_bytes(input + word * kPacketBytes, min(length - word * kPacketBytes, kPacketBytes));
     });
   }
   each_item([&](int i, int peer, int word) {
     send(lane.memory(peer).inbox[round % 2] + lane.rank * pitch + word, own[i], flag);
   });
-  stall_if_delayed(lane);
 
-  Parcel parcels[kParcelsPerThread];
+  Packet packets[kPacketsPerThread];
   int missing = -1;
   const bool in_time = spin_until(lane, missing, [&] {
-    each_item([&](int i, int peer, int word) { parcels[i] = peek(inbox + peer * pitch + word); });
+    each_item([&](int i, int peer, int word) { packets[i] = peek(inbox + peer * pitch + word); });
     missing = -1;
     each_item([&](int i, int peer, int /*word*/) {
-      if (parcels[i].halves[0] >> 32 != flag || parcels[i].halves[1] >> 32 != flag) missing = peer;
+      if (packets[i].halves[0] >> 32 != flag || packets[i].halves[1] >> 32 != flag) missing = peer;
     });
     return missing < 0;
   });
   each_item([&](int i, int peer, int word) {
-    arrived[peer * pitch + word] = {static_cast<std::uint32_t>(parcels[i].halves[0]),
-                                    static_cast<std::uint32_t>(parcels[i].halves[1])};
+    arrived[peer * pitch + word] = {static_cast<std::uint32_t>(packets[i].halves[0]),
+                                    static_cast<std::uint32_t>(packets[i].halves[1])};
   });
   if (!__syncthreads_and(in_time)) return false;
 
   // A flag left from the last time round would pass for a new one.
   if (flag <= 2) {
-    for (int i = threadIdx.x; i < kOneShotBytes / kParcelBytes; i += kLaneThreads)
+    for (int i = threadIdx.x; i < kOneShotBytes / kPacketBytes; i += kLaneThreads)
       send(inbox + i, {}, 0);
     __threadfence_system();
   }

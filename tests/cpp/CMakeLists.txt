@@ -4,6 +4,18 @@ file(GLOB test_sources CONFIGURE_DEPENDS */*_test.cpp support/*.cpp)
 add_executable(ttnn_ccl_tests ${test_sources})
 target_link_libraries(ttnn_ccl_tests PRIVATE ttnn_ccl GTest::gtest_main)
 target_compile_options(ttnn_ccl_tests PRIVATE -Og)  # Tests take longer to optimise than to run.
+
+# The linker sends the library's own calls of these functions to support/intercept.cpp.
+function(intercept name symbol)
+  target_link_options(ttnn_ccl_tests PRIVATE LINKER:--wrap=${symbol})
+  set_property(SOURCE support/intercept.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${name}="${symbol}")
+endfunction()
+intercept(ACTIVE_KERNELS _ZN8ttnn_ccl3cpu14active_kernelsEv)
+intercept(ARENA_SIGNAL _ZNK8ttnn_ccl3cpu5Arena6signalEiiim)
+intercept(ARENA_WAIT _ZNK8ttnn_ccl3cpu5Arena4waitEiiimNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE)
+intercept(LAUNCHER_LAUNCH
+  _ZN8ttnn_ccl4cuda8Launcher6launchESt4spanIKPvLm18446744073709551615EERKSt8functionIFviiNS_7kernels4cuda4GridEEE)
+
 if(TTNN_CCL_PRECOMPILE)
   target_precompile_headers(ttnn_ccl_tests PRIVATE ${common_headers} <random> <gtest/gtest.h>)
 endif()

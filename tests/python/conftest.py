@@ -5,7 +5,6 @@ from hypothesis import HealthCheck, settings
 from targets import TARGETS, needs_gpu
 
 import ttnn_ccl as ttnn
-from ttnn_ccl import _core
 
 settings.register_profile(
     "seeded",
@@ -47,11 +46,8 @@ def backend(request):
     ]
 )
 def target(request):
-    """Each way to run a program: backend, execution and instruction set."""
-    before = _core.active_isa()
-    _core.select_isa(request.param.isa or before)
-    yield request.param
-    _core.select_isa(before)
+    """Each way to run a program: a backend and an execution."""
+    return request.param
 
 
 @pytest.fixture

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import pytest
 
 import ttnn_ccl as ttnn
-from ttnn_ccl import _core
 from ttnn_ccl._mesh.backends import why_cuda_is_unusable
 
 needs_gpu = pytest.mark.skipif(bool(why_cuda_is_unusable()), reason=why_cuda_is_unusable())
@@ -19,7 +18,6 @@ TOPOLOGIES = [ttnn.Topology.Direct, ttnn.Topology.Ring, ttnn.Topology.Linear]
 class Target:
     backend: str
     execution: str  # "streams" is concurrent, with a launch and a stream for each device.
-    isa: str | None = None
 
     @property
     def on_gpu(self):
@@ -34,15 +32,12 @@ class Target:
         )
 
     def __str__(self):
-        return "-".join(filter(None, (self.backend, self.execution, self.isa)))
+        return f"{self.backend}-{self.execution}"
 
 
 TARGETS = [
-    *(
-        Target("cpu", execution, isa)
-        for execution in ("tiled", "concurrent")
-        for isa in _core.available_isas()
-    ),
+    Target("cpu", "tiled"),
+    Target("cpu", "concurrent"),
     Target("cuda", "tiled"),
     Target("cuda", "concurrent"),
     Target("cuda", "streams"),

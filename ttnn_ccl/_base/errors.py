@@ -36,13 +36,5 @@ def full_type_name(value: object) -> str:
 
 def refuse_reducer(op: str, value: object) -> None:
     """For where a tensor was expected."""
-    if type(value).__module__ == "ttnn_ccl._collectives.reducer":
+    if getattr(type(value), "_is_reducer", False):
         raise ArgumentTypeError(f"{op}: got a Reducer; finalize_reducer gives its tensor")
-
-
-def missing_name(owner: str, name: str) -> AttributeError:
-    """The error for a name that ttnn may have and we lack."""
-    return AttributeError(
-        f"{owner} has no attribute {name!r}; docs/compatibility.md lists the part "
-        "of ttnn that ttnn_ccl has, and how to add an op of your own"
-    )

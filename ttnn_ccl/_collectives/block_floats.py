@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from ttnn_ccl import _core
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.block_floats import BLOCK, empty_like, quantize
 from ttnn_ccl._base.dtypes import DataType
 from ttnn_ccl._base.shards import Shards, mapped, shapes_of

@@ -108,5 +108,4 @@ def _write(op: str, results: Sequence[torch.Tensor], outputs: Sequence[torch.Ten
                 f"{op}: output_tensor is {output.dtype} {list(output.shape)} on device {device}; "
                 f"it must be {result.dtype} {list(result.shape)}"
             )
-    for output, result in zip(outputs, results, strict=True):
-        output.copy_(result)
+    torch.ops.ttnn_ccl._write_outputs(op, outputs, results)

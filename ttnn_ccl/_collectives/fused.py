@@ -1,22 +1,21 @@
 """The fused all-reduce: sum, bias, residual, RMSNorm and quantisation in one pass."""
 
 import numbers
-from collections.abc import Callable
 from itertools import compress
-from typing import Any
+from typing import Any, NoReturn, Protocol
 
 import torch
 from torch.compiler import is_compiling
 
-from ttnn_ccl import _core
-from ttnn_ccl._base.dtypes import as_float
+from ttnn_ccl._base import _core
+from ttnn_ccl._base.dtypes import DataType, as_float
 from ttnn_ccl._base.enums import AllReduceFusionOp, AllReduceStrategy, code_of
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._base.shards import Shards
 from ttnn_ccl._collectives import compiling
 from ttnn_ccl._collectives.compiling import LISTS, holds_torch_tensors, name_of
 from ttnn_ccl._collectives.gradients import refuse_gradients
-from ttnn_ccl._collectives.operands import Form, form_of, operand_of
+from ttnn_ccl._collectives.operands import form_of
 from ttnn_ccl._collectives.plain import Operand
 from ttnn_ccl._collectives.replication_rules import rule_of
 from ttnn_ccl._mesh.device import MeshDevice
@@ -45,8 +44,12 @@ def _checked_eps(eps: float) -> float:
     return as_float(eps)
 
 
-def _scale_of(form: Form, scale: object) -> Shards | float | None:
-    return as_float(scale) if isinstance(scale, numbers.Real) else operand_of(form, "scale", scale)
+class Operands(Protocol):
+    """Takes the tensors of a call apart."""
+
+    given: Any  # The input.
+
+    def operand(self, name: str, value: object) -> Shards: ...
 
 
 @collective
@@ -92,22 +95,28 @@ def all_reduce_fused(
             strategy=name_of(_OP, "strategy", strategy, AllReduceStrategy),
         )
     form = form_of(_OP, x, mesh_device, cluster_axis is not None)
-    kernel: Callable[..., list[Shards]] = _core.all_reduce_fused
-    if form.mesh._direct_core is None:
-        kernel = form.mesh._relayed(_OP, kernel)
+    if form.block is not None:
+        refuse_block_float(form.block)
+    arguments = fusion_arguments(
+        form, fusion_op, residual, norm_weight, eps, bias, scale, scale_layout, strategy
+    )
+    kernel = _core.all_reduce_fused
     if captures:
         kernel, cluster_axis = form.recorded(kernel), frozen(cluster_axis)
-    return run_fused(
-        kernel, form.mesh._core, form, cluster_axis, fusion_op,
-        residual, norm_weight, eps, bias, scale, scale_layout, strategy,
-    )  # fmt: skip
+    outputs = kernel(form.mesh._core, form.data, form.results, cluster_axis, arguments)
+    rule = rule_of(_OP, form.mesh._shape, cluster_axis)
+    used = used_operands(fusion_op, residual, norm_weight, bias, scale)
+    return tuple(form.results_of(outputs, None, rule, used))
 
 
-def run_fused(
-    kernel: Callable[..., list[Shards]],
-    core: _core.Mesh,
-    form: Form,
-    cluster_axis: int | None,
+def refuse_block_float(block: DataType) -> NoReturn:
+    raise ArgumentError(
+        f"{_OP}: x has dtype {block.value}; typecast it to float16, bfloat16 or float32"
+    )
+
+
+def fusion_arguments(
+    form: Operands,
     fusion_op: AllReduceFusionOp,
     residual: object = None,
     norm_weight: object = None,
@@ -116,29 +125,27 @@ def run_fused(
     scale: object = None,
     scale_layout: str = "swizzled",
     strategy: AllReduceStrategy = AllReduceStrategy.AUTO,
-) -> tuple[Any, ...]:
-    if form.block is not None:
-        raise ArgumentError(
-            f"{_OP}: x has dtype {form.block.value}; typecast it to float16, bfloat16 or float32"
-        )
+) -> tuple[object, ...]:
+    """What follows the sum, checked, and as cpp/bindings/fused.hpp takes it."""
     kinds = type(form.given), type(norm_weight), type(bias), type(scale)
     if not _OUTSIDE_AUTOGRAD.issuperset(kinds):
         tensors = {"residual": residual, "norm_weight": norm_weight, "bias": bias, "scale": scale}
         refuse_gradients(_OP, x=form.given, **tensors)
-    outputs = kernel(
-        core,
-        form.data,
-        form.results,
+    if scale is not None and type(scale) is not float:
+        scale = as_float(scale) if isinstance(scale, numbers.Real) else form.operand("scale", scale)
+    return (
         code_of(_OP, "fusion_op", fusion_op, AllReduceFusionOp),
-        operand_of(form, "residual", residual),
-        operand_of(form, "norm_weight", norm_weight),
-        None if bias is None else operand_of(form, "bias", bias),
-        scale if scale is None or type(scale) is float else _scale_of(form, scale),
+        None if residual is None else form.operand("residual", residual),
+        None if norm_weight is None else form.operand("norm_weight", norm_weight),
+        None if bias is None else form.operand("bias", bias),
+        scale,
         eps if type(eps) is float else _checked_eps(eps),
         is_swizzled(_OP, scale_layout),
         code_of(_OP, "strategy", strategy, AllReduceStrategy),
-        cluster_axis,
     )
-    used = list(compress((bias, residual, norm_weight, scale), _USES[fusion_op._name_]))
-    rule = None if kernel is _core.fuse_locally else rule_of(_OP, form.mesh._shape, cluster_axis)
-    return tuple(form.results_of(outputs, None, rule, used))
+
+
+def used_operands(
+    fusion_op: AllReduceFusionOp, residual: object, norm_weight: object, bias: object, scale: object
+) -> list[object]:
+    return list(compress((bias, residual, norm_weight, scale), _USES[fusion_op._name_]))

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from ttnn_ccl import _core
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.dtypes import DataType, block_float, numpy_to_torch, torch_to_numpy
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError, full_type_name, refuse_reducer
 from ttnn_ccl._base.overlap import check_disjoint
@@ -40,13 +40,25 @@ from ttnn_ccl._transfer.device_tensors import single_shards, spanned_mesh
 _Result = TypeVar("_Result")
 
 # The forms of a result, as in TorchHost::Results.
-_STACK, _VIEWS, _SEPARATE = range(3)
+_STACK, _VIEWS, SEPARATE = range(3)
 _SEQUENCES = (list, tuple)  # Spelled `list | tuple`, it is built anew by every call.
 _gpu_of = torch.Tensor.get_device
 
 
 class SeparateResults(list[torch.Tensor]):
     """An input list whose results each get a storage of their own, as torch's custom ops need."""
+
+
+def copy_to(
+    op: str, mesh: MeshDevice | None, name: str, tensor: torch.Tensor, place: torch.device
+) -> torch.Tensor:
+    if tensor.device == place:
+        return tensor
+    # A replay would go on reading this copy, whatever the tensor holds by then.
+    refuse_in_capture(op, mesh, f"copy {name} from {tensor.device} to {place}")
+    if tensor.is_meta or (place.type == "cuda" and torch.cuda.is_current_stream_capturing()):
+        raise ArgumentError(f"{op}: {name} is on {tensor.device}; put it on {place}")
+    return tensor.to(place)
 
 
 class Form:
@@ -65,6 +77,18 @@ class Form:
     def shards_of(self, name: str, value: Any) -> Shards:
         """The shards of the argument `name`."""
         raise NotImplementedError
+
+    def operand(self, name: str, value: object) -> Shards:
+        """The same. But for "residual", one plain torch tensor serves all devices."""
+        if type(value) is Tensor:
+            return self.shards_of(name, value)
+        if isinstance(value, torch.Tensor) and name != "residual":
+            mesh = self.mesh
+            copies = {place: copy_to(self.op, mesh, name, value, place) for place in mesh._places}
+            return tuple(copies[mesh._place_of(i)] for i in mesh._local)
+        if name == "scale" and not isinstance(value, Tensor | list | tuple):
+            raise ArgumentTypeError(f"{self.op}: scale is {value!r}; use a number or a tensor")
+        return self.shards_of(name, value)
 
     def output_shards(self, output: Any) -> Shards:
         """The shards of `output_tensor`, which the call is about to write."""
@@ -143,7 +167,7 @@ class _MeshForm(Form):
             if isinstance(operand, Tensor):
                 sources.append(operand._origin)
         first = derive(self.op, mesh, mesh._shape, sources, rule)
-        results = []
+        results: list[Tensor] = []
         for data in outputs:
             origin = alike(self.op, mesh, first) if results else first
             results.append(
@@ -179,7 +203,7 @@ class _TorchList(Form):
     ) -> None:
         self.op = op
         self.given = items
-        self.results = _SEPARATE if type(items) is SeparateResults else _VIEWS
+        self.results = SEPARATE if type(items) is SeparateResults else _VIEWS
         is_ours = self.kind is Tensor
         self.block = block_float(items[0]._dtype) if is_ours else None
         self.data = shards = self.shards_of("the input", items)
@@ -323,28 +347,3 @@ def form_of(op: str, given: object, mesh_device: MeshDevice | None, has_axis: bo
         f"{op}: the input is {what}; use a mesh tensor, or a list with a ttnn_ccl tensor, "
         "a torch tensor or a NumPy array for each device"
     )
-
-
-def _copy_to(form: Form, name: str, tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
-    if tensor.device == place:
-        return tensor
-    # A replay would go on reading this copy, whatever the tensor holds by then.
-    refuse_in_capture(form.op, form.mesh, f"copy {name} from {tensor.device} to {place}")
-    if tensor.is_meta or (place.type == "cuda" and torch.cuda.is_current_stream_capturing()):
-        raise ArgumentError(f"{form.op}: {name} is on {tensor.device}; put it on {place}")
-    return tensor.to(place)
-
-
-def operand_of(form: Form, name: str, value: object) -> Shards | None:
-    """The shards of an argument. But for "residual", one plain torch tensor serves all devices."""
-    if value is None:
-        return None
-    if type(value) is Tensor:
-        return form.shards_of(name, value)
-    if isinstance(value, torch.Tensor) and name != "residual":
-        mesh = form.mesh
-        copies = {place: _copy_to(form, name, value, place) for place in mesh._places}
-        return tuple(copies[mesh._place_of(i)] for i in mesh._local)
-    if name == "scale" and not isinstance(value, Tensor | list | tuple):
-        raise ArgumentTypeError(f"{form.op}: scale is {value!r}; use a number or a tensor")
-    return form.shards_of(name, value)

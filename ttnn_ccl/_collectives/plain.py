@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch.compiler import is_compiling
 
-from ttnn_ccl import _core
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.enums import AllReduceStrategy, ReduceType, Topology, code_of
 from ttnn_ccl._base.errors import ArgumentTypeError, check_keywords
 from ttnn_ccl._base.memory_config import check_memory_config
@@ -85,8 +85,6 @@ def run_collective(
             )  # fmt: skip
     form = form_of(op, input_tensor, mesh_device, cluster_axis is not None)
     mesh, kernel = form.mesh, getattr(_core, op)
-    if mesh._direct_core is None:
-        kernel = mesh._relayed(op, kernel)
     if form.block is not None:
         kernel = for_block_floats(op, kernel, form.block)
     if captures:

@@ -14,7 +14,7 @@ from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._collectives.compiling import holds_torch_tensors
 from ttnn_ccl._collectives.fused import is_swizzled
 from ttnn_ccl._collectives.gradients import refuse_gradients
-from ttnn_ccl._collectives.operands import form_of, operand_of
+from ttnn_ccl._collectives.operands import form_of
 from ttnn_ccl._mesh.entry import collective
 from ttnn_ccl._mesh.recording import captures
 from ttnn_ccl._mesh.storage import store
@@ -92,7 +92,9 @@ def _on_each_device(
         refuse_gradients(op, **operands)
     columns: list[Any] = []
     for name, value in operands.items():
-        shards = None if isinstance(value, numbers.Real) else operand_of(form, name, value)
+        shards = (
+            None if value is None or isinstance(value, numbers.Real) else form.operand(name, value)
+        )
         if shards is not None and len(shards) != devices:
             raise ArgumentError(
                 f"{op}: {name} has {len(shards)} shards; give one for each of the {devices} devices"

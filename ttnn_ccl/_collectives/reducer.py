@@ -1,27 +1,25 @@
 """Reducers: each device accumulates on its own, and many updates cost one collective.
 
-The extension checks, infers the layout and accumulates. The collectives that it asks for are run
-from here, since only the package's own ops reach the devices on other hosts.
+The extension checks, accumulates and runs the collectives. See cpp/ops/accumulator.hpp.
 """
 
 import numbers
-import os
 import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn, overload
 
 import torch
 
-from ttnn_ccl import _core
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.dtypes import DType, as_float, block_float, to_torch_dtype
 from ttnn_ccl._base.enums import AllReduceFusionOp, ReduceType
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError, check_keywords
-from ttnn_ccl._base.shapes import Shape, groups_of
-from ttnn_ccl._base.shards import Shards, with_shapes
-from ttnn_ccl._collectives import fused, movement, plain
+from ttnn_ccl._base.shards import Shards
+from ttnn_ccl._collectives import fused
 from ttnn_ccl._collectives.counting import inferred_axes, stated_axes
 from ttnn_ccl._collectives.gradients import refuse_gradients
-from ttnn_ccl._collectives.operands import form_of, operand_of
+from ttnn_ccl._collectives.operands import form_of
 from ttnn_ccl._compute.movement import typecast
 from ttnn_ccl._mesh.device import MeshDevice, check_mesh
 from ttnn_ccl._mesh.entry import collective
@@ -30,13 +28,10 @@ from ttnn_ccl._mesh.replication import REPLICATED, Origin
 from ttnn_ccl._mesh.storage import own_part, store
 from ttnn_ccl._mesh.tensor import Tensor, make_tensor
 from ttnn_ccl._transfer.creation import checked_sizes
-from ttnn_ccl._transfer.mappers import split_evenly
 
 _OPERATORS = {"sum": ReduceType.Sum, "max": ReduceType.Max, "min": ReduceType.Min}
-_FUSION_KEYWORDS = frozenset(
-    {"residual", "norm_weight", "eps", "bias", "scale", "scale_layout", "strategy"}
-)
-_ALL_REDUCE, _REDUCE_SCATTER = 1, 2  # As in Route::Kind.
+_FUSION_OPERANDS = ("residual", "norm_weight", "bias", "scale")
+_FUSION_KEYWORDS = frozenset({*_FUSION_OPERANDS, "eps", "scale_layout", "strategy"})
 
 
 class Reducer:
@@ -45,14 +40,11 @@ class Reducer:
     _accumulator: _core.Accumulator | None  # None once finalised.
     _mesh: MeshDevice
     _mesh_shape: tuple[int, ...]
-    _shape: Shape
-    _op: ReduceType
     _dtype: torch.dtype
-    _cluster_axis: int | None
-    _is_split: bool
     _is_in_graph: bool
     _lock: threading.Lock
-    _pid: int  # Of the process that last took the lock.
+    _locker: _core.ForkMark  # Of the process that last took the lock.
+    _is_reducer = True  # For the errors of ops that were given one in place of a tensor.
 
     def __init__(self) -> None:
         raise ArgumentTypeError("Reducer: use alloc_reducer to make a reducer")
@@ -88,17 +80,15 @@ class Reducer:
             replication = (x._origin if type(x) is Tensor else form.origin_of(x)).read(
                 op, mesh._shape
             )
-            if index is not None and (rows := operand_of(form, "index", index)) is not None:
-                operands.append(rows)
+            if index is not None:
+                operands.append(form.operand("index", index))
                 replication &= form.origin_of(index).read(op, mesh._shape)
                 mesh._has_indexed_updates = True
             if replicated is None:
                 axes = inferred_axes(mesh, replication, operands, self._is_in_graph)
             else:
                 axes = stated_axes(mesh, replicated)
-            if first := accumulator.update(axes, False, *operands):
-                axes, operands = self._collected(axes, operands, *first)
-                accumulator.update(axes, True, *operands)
+            accumulator.update(axes, *operands)
 
     def __repr__(self) -> str:
         accumulator = self._accumulator
@@ -110,13 +100,13 @@ class Reducer:
 
     def _own_lock(self, op: str) -> threading.Lock:
         """The lock, unless a thread of the parent process holds it and will never let go."""
-        pid = os.getpid()
-        if self._lock.locked() and self._pid != pid:
-            raise ArgumentError(
-                f"{op}: another thread was using the reducer when this process was forked; "
-                "allocate a new one"
-            )
-        self._pid = pid
+        if self._locker.has_forked():
+            if self._lock.locked():
+                raise ArgumentError(
+                    f"{op}: another thread was using the reducer when this process was forked; "
+                    "allocate a new one"
+                )
+            self._locker = _core.ForkMark()
         return self._lock
 
     def _live(self, op: str) -> _core.Accumulator:
@@ -133,49 +123,36 @@ class Reducer:
             )
         return self._accumulator
 
-    def _collected(
-        self, axes: int, operands: list[Shards], cluster_axis: int | None
-    ) -> tuple[int, list[Shards]]:
-        """The update of a whole group on each of its devices, for owners in other processes."""
-        if len(operands) == 1:
-            wide = torch.float32 if self._dtype.is_floating_point else self._dtype
-            x = self._tensor_of(operands[0], axes)
-            x = x if operands[0][0].dtype == wide else typecast(x, wide)
-            results = [plain.all_reduce(x, self._op, cluster_axis=cluster_axis)]
-        else:
-            results = []
-            for data in operands:
-                flat = tuple(
-                    shard.reshape(index.numel(), *shard.shape[index.ndim :])
-                    for shard, index in zip(data, operands[1], strict=True)
-                )
-                results.append(plain.all_gather(self._tensor_of(flat, axes), 0, cluster_axis))
-        return results[0]._replicated_axes(), [result._live("update") for result in results]
-
     def _tensor_of(self, data: Shards, axes: int) -> Tensor:
         return make_tensor(data, self._mesh, Origin(REPLICATED * axes, self._mesh.shape))
 
-    def _slices(self, whole: torch.Tensor, dim: int) -> list[torch.Tensor]:
-        """Each device's part of `dim` of its group's result."""
-        groups = groups_of("finalize_reducer", self._mesh.shape, self._cluster_axis)
-        parts = split_evenly(whole, len(groups[0]), dim)
-        return [parts[group.index(device)] for device, group in enumerate(groups)]
+    def _finalized(self, dim: int | None, dtype: DType | None) -> Tensor:
+        accumulator = self._live("finalize_reducer")
+        try:
+            total = self._tensor_of(*accumulator.finalize(dim, dtype is None))
+        finally:
+            if accumulator.is_consumed():
+                self._accumulator = None
+        return total if dtype is None else typecast(total, dtype)
 
-    def _total(self, accumulator: _core.Accumulator) -> Tensor:
-        data, axes = accumulator.totals()
-        if self._is_split and self._mesh.is_distributed:
-            slices = self._slices(torch.empty(self._shape, device="meta"), 0)
-            data = with_shapes(data, [each.shape for each in slices])
-        return self._tensor_of(data, axes)
+    def _fused(
+        self, dtype: DType | None, fusion_op: AllReduceFusionOp, fusion: dict[str, Any]
+    ) -> tuple[Tensor, ...]:
+        op = "finalize_reducer"
+        accumulator = self._live(op)
+        if block := block_float(dtype):
+            fused.refuse_block_float(block)
 
-    def _own_slices(self, whole: Tensor, dim: int) -> Tensor:
-        op, mesh, axis = "finalize_reducer", self._mesh, self._cluster_axis
-        if not mesh.is_distributed:
-            return movement.mesh_partition(whole, dim, cluster_axis=axis)
-        # mesh_partition would have the processes compare their shapes.
-        data = store(op, mesh, self._slices(whole._shards(op)[0], dim))
-        axes = mesh._all_axes if axis is None else 1 << axis
-        return self._tensor_of(data, whole._replicated_axes() & ~axes)
+        def convert(to: DType, total: Shards) -> Shards:
+            return typecast(self._tensor_of(total, 0), to)._live(op)
+
+        form = form_of(op, self._tensor_of(*accumulator.contents()), None, False)
+        arguments = fused.fusion_arguments(form, fusion_op, **fusion)
+        outputs = accumulator.finalize_fused(
+            arguments, None if dtype is None else partial(convert, dtype)
+        )
+        used = fused.used_operands(fusion_op, *map(fusion.get, _FUSION_OPERANDS))
+        return tuple(form.results_of(outputs, None, None, used))
 
 
 def _own_items(mesh: MeshDevice, given: Any) -> Any:
@@ -188,9 +165,10 @@ def _is_capturing(op: str, mesh: MeshDevice) -> bool:
     """Whether a CUDA graph of the caller's own is being captured."""
     if captures:
         refuse_in_capture(op, mesh, "hold a reducer, as a replay's inputs may not be replicated")
-    # After a fork, the extension has a clearer error than torch's.
-    is_usable = mesh._backend == "cuda" and not torch.cuda._is_in_bad_fork()
-    return is_usable and torch.cuda.is_current_stream_capturing()
+    if mesh._backend != "cuda":
+        return False
+    mesh._core.check_open(op)  # After a fork, this has a clearer error than torch's.
+    return torch.cuda.is_current_stream_capturing()
 
 
 def _number(init: object, dtype: torch.dtype) -> float | None:
@@ -241,16 +219,14 @@ def alloc_reducer(
     refuse_gradients(name, "a reducer", init=init)
 
     reducer = object.__new__(Reducer)
-    reducer._shape = checked_sizes(name, shape)
+    sizes = checked_sizes(name, shape)
     reducer._mesh, reducer._mesh_shape = mesh, mesh._shape
-    reducer._op, reducer._dtype = operator, to_torch_dtype(name, dtype)
-    reducer._cluster_axis, reducer._is_split = cluster_axis, replication == "none"
+    reducer._dtype = to_torch_dtype(name, dtype)
     reducer._is_in_graph = _is_capturing(name, mesh)
-    reducer._lock, reducer._pid = threading.Lock(), os.getpid()
+    reducer._lock, reducer._locker = threading.Lock(), _core.ForkMark()
     reducer._accumulator = accumulator = _core.Accumulator(
-        mesh._storage, mesh._shape, mesh._local[0], reducer._shape,
-        torch.empty(0, dtype=reducer._dtype, device="cpu"),
-        operator.value, reducer._is_split, _number(init, reducer._dtype), cluster_axis,
+        mesh._core, sizes, torch.empty(0, dtype=reducer._dtype, device="cpu"),
+        operator.value, replication == "none", _number(init, reducer._dtype), cluster_axis,
     )  # fmt: skip
     if isinstance(init, torch.Tensor):
         copies = store(name, mesh, [init] * mesh.get_num_devices())
@@ -295,39 +271,15 @@ def finalize_reducer(
     check_keywords(op, fusion, _FUSION_KEYWORDS)
     if fusion and fusion_op is None:
         raise ArgumentError(f"{op}: {min(fusion)} is for a fusion; give fusion_op too")
+    if fusion_op is not None and dim is not None:
+        raise ArgumentError(f"{op}: fusion_op needs the whole of a sum; give no dim")
     if dtype is not None and to_torch_dtype(op, dtype) == reducer._dtype and not block_float(dtype):
         dtype = None
     with reducer._own_lock(op):
-        result = _finalized(reducer, dim, dtype, fusion_op, fusion)
+        result: Tensor | tuple[Tensor, ...]
+        if fusion_op is None:
+            result = reducer._finalized(dim, dtype)
+        else:
+            result = reducer._fused(dtype, fusion_op, fusion)
         reducer._accumulator = None
     return result
-
-
-def _finalized(
-    reducer: Reducer,
-    dim: int | None,
-    dtype: DType | None,
-    fusion_op: AllReduceFusionOp | None,
-    fusion: dict[str, Any],
-) -> Tensor | tuple[Tensor, ...]:
-    accumulator, mesh = reducer._live("finalize_reducer"), reducer._mesh
-    route, axis, partitions = accumulator.route(dim, fusion_op is not None)
-    total = reducer._total(accumulator)
-
-    if route == _REDUCE_SCATTER:
-        total = plain.reduce_scatter(total, dim, reducer._op, cluster_axis=axis)
-    elif route == _ALL_REDUCE:
-        if fusion_op is not None and dtype is None:
-            return fused.all_reduce_fused(total, fusion_op, cluster_axis=axis, **fusion)
-        output = None
-        if dim is None and dtype is None:  # Nothing follows that could fail.
-            output, reducer._accumulator = total, None
-        total = plain.all_reduce(total, reducer._op, cluster_axis=axis, output_tensor=output)
-    if partitions and dim is not None:
-        total = reducer._own_slices(total, dim)
-    if dtype is not None:
-        total = typecast(total, dtype)
-    if fusion_op is None:
-        return total
-    form = form_of("finalize_reducer", total, None, False)
-    return fused.run_fused(_core.fuse_locally, mesh._storage, form, None, fusion_op, **fusion)

@@ -1,7 +1,8 @@
 """`torch.ops.ttnn_ccl`: the list forms as torch operators, which torch.compile can trace.
 
 One function serves as an operator's kernel and as its fake, which only makes empty results of the
-right shapes. `torch.library.custom_op` is not used: it loads torch._dynamo on the first call.
+right shapes. `torch.library.custom_op` is not used: its first call loads torch._dynamo, which takes
+seconds, and it doubles the time of every small call.
 """
 
 import functools
@@ -13,6 +14,7 @@ import torch
 
 from ttnn_ccl._base.enums import AllReduceFusionOp, AllReduceStrategy, ReduceType, Topology
 from ttnn_ccl._base.errors import ArgumentError
+from ttnn_ccl._base.overlap import check_disjoint
 from ttnn_ccl._base.shapes import MeshShape, groups_of
 from ttnn_ccl._collectives import fused, plain, result_shapes
 from ttnn_ccl._collectives.gradients import refuse_gradients
@@ -24,9 +26,9 @@ Tensors: TypeAlias = list[torch.Tensor]
 _Member = TypeVar("_Member", bound=Enum)
 _Operator: TypeAlias = Callable[..., Tensors]
 
-LIBRARY = torch.library.Library("ttnn_ccl", "DEF")
+_LIBRARY = torch.library.Library("ttnn_ccl", "DEF")
 # Any strides work, but others cost a copy that the compiler can avoid.
-TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_contiguous_strides)
+_TAGS = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_contiguous_strides)
 _MESH = "int? cluster_axis=None, int[]? mesh_shape=None"
 _LINKS = "int? num_links=None, str topology='Direct'"
 
@@ -85,27 +87,44 @@ class _Call:
         return [shard.new_empty(shape) for shard, shape in zip(self.shards, shapes, strict=True)]
 
 
-def _operator(name: str, parameters: str) -> Callable[[_Operator], _Operator]:
-    """Defines `name`. Its function gets a `_Call`, and by name the parameters that are left."""
+def define(name: str, parameters: str, function: _Operator) -> None:
+    """Defines an operator without a derivative. `function` gets `is_fake`, and all else by name."""
     op, _, overload = name.partition(".")
-    LIBRARY.define(f"{name}({parameters}) -> Tensor[]", tags=TAGS)
+    _LIBRARY.define(f"{name}({parameters}) -> Tensor[]", tags=_TAGS)
     schema = getattr(getattr(torch.ops.ttnn_ccl, op), overload or "default")._schema
     defaults = {argument.name: argument.default_value for argument in schema.arguments}
-    first = schema.arguments[0].name
+
+    def kernel(is_fake: bool, *positional: Any, **keywords: Any) -> Tensors:
+        arguments = defaults | dict(zip(defaults, positional, strict=False)) | keywords
+        refuse_gradients(op, "the operator", **arguments)
+        return function(is_fake, **arguments)
+
+    _LIBRARY.impl(name, functools.partial(kernel, False), "CompositeExplicitAutograd")
+    _LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
+    torch.library.register_fake(f"ttnn_ccl::{name}", functools.partial(kernel, True), lib=_LIBRARY)
+
+
+def _write_outputs(op: str, outputs: Tensors, results: Tensors) -> None:
+    """An operator, since only a run of the compiled code knows whether the outputs overlap."""
+    check_disjoint(op, "output_tensor", outputs)
+    for output, result in zip(outputs, results, strict=True):
+        output.copy_(result)
+
+
+_LIBRARY.define("_write_outputs(str op, Tensor(a!)[] outputs, Tensor[] results) -> ()")
+_LIBRARY.impl("_write_outputs", _write_outputs, "CompositeExplicitAutograd")
+torch.library.register_fake("ttnn_ccl::_write_outputs", lambda *arguments: None, lib=_LIBRARY)
+
+
+def _operator(name: str, parameters: str) -> Callable[[_Operator], _Operator]:
+    """Defines an operator on a list. Its function gets a `_Call`, and the rest by name."""
 
     def register(function: _Operator) -> _Operator:
-        def kernel(is_fake: bool, *positional: Any, **keywords: Any) -> Tensors:
-            arguments = defaults | dict(zip(defaults, positional, strict=False)) | keywords
-            refuse_gradients(op, "the operator", **arguments)
-            common = map(arguments.pop, (first, "cluster_axis", "mesh_shape"))
-            call = _Call(op, is_fake, *common)
-            return function(call, **arguments)
+        def with_call(is_fake: bool, **arguments: Any) -> Tensors:
+            common = map(arguments.pop, (next(iter(arguments)), "cluster_axis", "mesh_shape"))
+            return function(_Call(name.partition(".")[0], is_fake, *common), **arguments)
 
-        LIBRARY.impl(name, functools.partial(kernel, False), "CompositeExplicitAutograd")
-        LIBRARY.impl(name, torch.library.fallthrough_kernel, "Autograd")
-        torch.library.register_fake(
-            f"ttnn_ccl::{name}", functools.partial(kernel, True), lib=LIBRARY
-        )
+        define(name, parameters, with_call)
         return function
 
     return register

@@ -11,10 +11,11 @@ from ttnn_ccl._base.cores import CoreCoord
 from ttnn_ccl._base.enums import ReduceType
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._base.memory_config import check_memory_config
+from ttnn_ccl._base.spellings import aliased
 from ttnn_ccl._collectives import movement, plain
 from ttnn_ccl._collectives.plain import check_tuning
 from ttnn_ccl._compat.fabric import GlobalSemaphore
-from ttnn_ccl._compat.overloads import aliased, overloaded
+from ttnn_ccl._compat.overloads import overloaded
 from ttnn_ccl._compute.matmul import linear
 from ttnn_ccl._mesh.entry import collective
 from ttnn_ccl._mesh.tensor import Tensor, check_tensor, mesh_of

@@ -6,17 +6,11 @@ from typing import Any
 
 import torch
 
-from ttnn_ccl._base.dtypes import DType
-from ttnn_ccl._base.enums import Layout
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._base.shapes import MeshShape, Shape
-from ttnn_ccl._compat.hooks import method_of
-from ttnn_ccl._compat.overloads import aliased
-from ttnn_ccl._compute.copies import to_layout
+from ttnn_ccl._base.spellings import aliased
 from ttnn_ccl._mesh.device import MeshDevice, check_mesh
-from ttnn_ccl._mesh.tensor import Tensor
 from ttnn_ccl._session.lifecycle import close_mesh_device, open_mesh_device, synchronize_device
-from ttnn_ccl._transfer.conversion import from_device, from_torch, to_device
 from ttnn_ccl._transfer.mappers import MeshToTensor
 
 
@@ -78,92 +72,3 @@ class ListMeshToTensor(MeshToTensor):
 
     def _concatenate(self, shards: Sequence[torch.Tensor], dim: int | None) -> Any:
         return [shard.clone() for shard in shards]
-
-
-@method_of(MeshDevice)
-def get_device(self: MeshDevice, id_or_row: int, column: int | None = None) -> MeshDevice:
-    """One device, by id or by row and column, as a mesh of its own."""
-    op = "get_device"
-    self._check_open(op)
-    if column is not None:
-        return self._spanning((self._ids[self._index_of(op, (id_or_row, column))],))
-    if id_or_row not in self._ids:
-        raise ArgumentError(f"{op}: no device has id {id_or_row!r}; use one of {list(self._ids)}")
-    return self._spanning((id_or_row,))
-
-
-@method_of(MeshDevice)
-def get_devices(self: MeshDevice) -> list[MeshDevice]:
-    return [get_device(self, device_id) for device_id in self._ids]
-
-
-@method_of(MeshDevice)
-def id(self: MeshDevice) -> int:
-    """The id of the first device."""
-    return self._ids[0]
-
-
-@method_of(MeshDevice)
-def enable_async(self: MeshDevice, enable: bool) -> None:
-    """Has no effect. It gave each Tenstorrent chip a dispatch thread."""
-    self._check_open("enable_async")
-
-
-@method_of(Tensor)
-@aliased(dtype="data_type", memory_config="mem_config")
-def __init__(
-    self: Tensor,
-    tensor: torch.Tensor,
-    data_type: DType | None = None,
-    device: MeshDevice | None = None,
-    layout: Layout | None = None,
-    mem_config: object = None,
-) -> None:
-    """`from_torch` without a mapper."""
-    made = from_torch(tensor, data_type, layout=layout, device=device, memory_config=mem_config)
-    for slot in Tensor.__slots__:
-        if slot != "__weakref__":
-            setattr(self, slot, getattr(made, slot))
-
-
-@method_of(Tensor)
-@aliased(device="target", layout="target", memory_config="mem_config")
-def to(
-    self: Tensor,
-    target: Layout | MeshDevice,
-    mem_config: object = None,
-    *,
-    cq_id: int | None = None,
-    sub_device_ids: Sequence[object] = (),
-) -> Tensor:
-    """`to_layout` or `to_device`, by the kind of `target`."""
-    if isinstance(target, Layout):
-        return to_layout(self, target, memory_config=mem_config)
-    return to_device(self, target, mem_config)
-
-
-@method_of(Tensor)
-def cpu(
-    self: Tensor,
-    blocking: bool = True,
-    *,
-    cq_id: int | None = None,
-    sub_device_ids: Sequence[object] = (),
-) -> Tensor:
-    """`from_device`, which always waits."""
-    return from_device(self)
-
-
-@method_of(Tensor)
-def get_dtype(self: Tensor) -> DType:
-    return self.dtype
-
-
-@method_of(Tensor)
-def get_layout(self: Tensor) -> Layout:
-    return self.layout
-
-
-@method_of(Tensor)
-def get_legacy_shape(self: Tensor) -> Shape:
-    return self.padded_shape

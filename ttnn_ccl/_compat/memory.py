@@ -1,104 +1,30 @@
-"""Where a Tenstorrent chip would keep a tensor. Tensors carry this, and it changes no value."""
+"""ttnn's helpers that spread a tensor over the cores of a chip. They change no value."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 
 from ttnn_ccl._base.cores import CoreRangeSet, Cores, as_range_set
 from ttnn_ccl._base.dtypes import DType
 from ttnn_ccl._base.enums import code_of
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
-from ttnn_ccl._base.memory_config import BaseMemoryConfig
-from ttnn_ccl._base.shapes import Shape
-from ttnn_ccl._compat.hooks import method_of
+from ttnn_ccl._base.memory_config import (
+    DRAM_MEMORY_CONFIG,
+    BufferType,
+    MemoryConfig,
+    ShardOrientation,
+    ShardSpec,
+    TensorMemoryLayout,
+)
 from ttnn_ccl._compat.overloads import overloaded
 from ttnn_ccl._compute.copies import to_memory_config
 from ttnn_ccl._mesh.tensor import Tensor
-
-
-class TensorMemoryLayout(Enum):
-    INTERLEAVED = 0
-    HEIGHT_SHARDED = 2
-    WIDTH_SHARDED = 3
-    BLOCK_SHARDED = 4
-
-
-class BufferType(Enum):
-    DRAM = 0
-    L1 = 1
-    L1_SMALL = 3
-
-
-class ShardOrientation(Enum):
-    ROW_MAJOR = 0
-    COL_MAJOR = 1
 
 
 class ShardStrategy(Enum):
     HEIGHT = 1
     WIDTH = 2
     BLOCK = 3
-
-
-@dataclass(frozen=True, init=False)
-class ShardSpec:
-    """How one device's tensor is spread over its cores. It has nothing to do with the mesh."""
-
-    grid: CoreRangeSet
-    shape: Shape
-    orientation: ShardOrientation
-    halo: bool
-
-    def __init__(
-        self,
-        grid: Cores,
-        shard_shape: Sequence[int],
-        shard_orientation: ShardOrientation = ShardOrientation.ROW_MAJOR,
-        halo: bool = False,
-    ) -> None:
-        vars(self).update(
-            grid=as_range_set(grid),
-            shape=Shape(shard_shape),
-            orientation=shard_orientation,
-            halo=halo,
-        )
-
-    def num_cores(self) -> int:
-        return self.grid.num_cores()
-
-
-@dataclass(frozen=True)
-class MemoryConfig(BaseMemoryConfig):
-    memory_layout: TensorMemoryLayout = TensorMemoryLayout.INTERLEAVED
-    buffer_type: BufferType = BufferType.DRAM
-    shard_spec: ShardSpec | None = None
-
-    @property
-    def interleaved(self) -> bool:
-        return self.memory_layout is TensorMemoryLayout.INTERLEAVED
-
-    def is_sharded(self) -> bool:
-        return not self.interleaved
-
-
-DRAM_MEMORY_CONFIG = MemoryConfig()
-L1_MEMORY_CONFIG = MemoryConfig(buffer_type=BufferType.L1)
-L1_HEIGHT_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.HEIGHT_SHARDED, BufferType.L1)
-L1_WIDTH_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.WIDTH_SHARDED, BufferType.L1)
-L1_BLOCK_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.BLOCK_SHARDED, BufferType.L1)
-
-
-@method_of(Tensor)
-def memory_config(self: Tensor) -> object:
-    """The config that the tensor was given, or else ttnn's default."""
-    return DRAM_MEMORY_CONFIG if self._memory_config is None else self._memory_config
-
-
-@method_of(Tensor)
-def is_sharded(self: Tensor) -> bool:
-    """Whether the memory config is sharded over cores. It says nothing of the mesh."""
-    return isinstance(self._memory_config, MemoryConfig) and self._memory_config.is_sharded()
 
 
 def create_sharded_memory_config(

@@ -55,22 +55,3 @@ def overloaded(*forms: str) -> Callable[[Callable[..., _Result]], Callable[..., 
         return call
 
     return decorate
-
-
-def aliased(**names: str) -> Callable[[Callable[..., _Result]], Callable[..., _Result]]:
-    """Lets a function take each keyword of `names` for the parameter that is its value."""
-
-    def decorate(function: Callable[..., _Result]) -> Callable[..., _Result]:
-        @functools.wraps(function)
-        def call(*args: Any, **keywords: Any) -> _Result:
-            spelled: dict[str, str] = {}
-            for keyword in keywords:
-                if (other := spelled.setdefault(names.get(keyword, keyword), keyword)) != keyword:
-                    raise ArgumentTypeError(
-                        f"{function.__qualname__}: give {other} or {keyword}, not both"
-                    )
-            return function(*args, **{name: keywords[given] for name, given in spelled.items()})
-
-        return call
-
-    return decorate

@@ -8,11 +8,11 @@ import torch
 
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._base.shapes import MeshShape
-from ttnn_ccl._compat.hooks import method_of
 from ttnn_ccl._mesh.device import MeshDevice, check_mesh
 from ttnn_ccl._mesh.entry import operation
 from ttnn_ccl._mesh.recording import refuse_in_capture
 from ttnn_ccl._mesh.tensor import Tensor, check_tensor
+from ttnn_ccl._mesh.topology import Placement, PlacementReplicate, PlacementShard
 from ttnn_ccl._transfer.conversion import from_torch, to_torch
 from ttnn_ccl._transfer.device_tensors import aggregated
 from ttnn_ccl._transfer.mappers import (
@@ -26,21 +26,6 @@ from ttnn_ccl._transfer.mappers import (
 shard_tensor_to_mesh_mapper = ShardTensorToMesh
 replicate_tensor_to_mesh_mapper = ReplicateTensorToMesh
 concat_mesh_to_tensor_composer = ConcatMeshToTensor
-
-
-@dataclass(frozen=True)
-class PlacementReplicate:
-    """The devices along a mesh axis hold the same."""
-
-
-@dataclass(frozen=True)
-class PlacementShard:
-    """The devices along a mesh axis hold parts of `dim`. In a topology, None is an unknown dim."""
-
-    dim: int | None
-
-
-Placement = PlacementReplicate | PlacementShard
 
 
 @dataclass(frozen=True)
@@ -185,34 +170,3 @@ def from_host_shards(tensors: Sequence[Tensor], mesh_shape: Sequence[int]) -> Te
     if any(check_tensor(op, tensor).device() is not None for tensor in tensors):
         raise ArgumentError(f"{op}: a tensor is on a device; move it with from_device")
     return aggregated(op, tensors, shape if len(shape) <= 2 else None)
-
-
-@dataclass(frozen=True)
-class TensorTopology:
-    """How a tensor lies over its devices, seen as a grid."""
-
-    _shape: MeshShape
-    _placements: tuple[Placement, ...]
-
-    def distribution_shape(self) -> MeshShape:
-        return self._shape
-
-    def placements(self) -> list[Placement]:
-        """One for each axis of `distribution_shape()`."""
-        return list(self._placements)
-
-
-@method_of(Tensor)
-def tensor_topology(self: Tensor) -> TensorTopology:
-    """What the tensor's mapper did. Of an op's result, only where it is replicated is known."""
-    if (mapping := self._origin.mapping) is not None:
-        grid, dims = mapping
-        placements = [PlacementReplicate() if dim is None else PlacementShard(dim) for dim in dims]
-    else:
-        self._live("tensor_topology")
-        grid, replicated = self._grid(), self._replicated_axes()
-        placements = [
-            PlacementReplicate() if size == 1 or replicated >> axis & 1 else PlacementShard(None)
-            for axis, size in enumerate(grid)
-        ]
-    return TensorTopology(grid, tuple(placements))

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 from torch.nn import functional
 
-from ttnn_ccl._base.errors import ArgumentTypeError, missing_name
+from ttnn_ccl._base.errors import ArgumentTypeError
+from ttnn_ccl._base.spellings import missing_name
 from ttnn_ccl._compute.dispatch import Kernel
 
 

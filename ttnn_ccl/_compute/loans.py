@@ -109,7 +109,9 @@ class _Watch:
         if versions != self._versions:
             return True
         changes = [
-            (raw != before).any() if raw.is_cuda else _fingerprint(raw) != before
+            (raw != before).any()
+            if isinstance(before, torch.Tensor)
+            else _fingerprint(raw) != before
             for raw, before in compared
         ]
         if compared and compared[0][0].is_cuda and _is_capturing():

@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ttnn_ccl import _core
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.dtypes import DType
 from ttnn_ccl._base.errors import ArgumentError
 from ttnn_ccl._compute.activations import Activation, activation_kernel

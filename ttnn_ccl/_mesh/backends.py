@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import torch
 
-from ttnn_ccl import _core
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.errors import ArgumentError
 
 Backend: TypeAlias = str | torch.device | Sequence[str | torch.device]

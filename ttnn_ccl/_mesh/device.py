@@ -5,14 +5,15 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 import torch
 
-from ttnn_ccl import _core
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._base.shapes import MeshCoordinate, MeshShape
 from ttnn_ccl._base.shards import Shards
+from ttnn_ccl._base.spellings import lacks
+from ttnn_ccl._mesh.chip_controls import ChipControls
 from ttnn_ccl._mesh.graph_faults import GraphFaults
 from ttnn_ccl._mesh.recording import refuse_in_capture
 
@@ -33,7 +34,13 @@ def checked_mesh_shape(op: str, shape: Sequence[int]) -> MeshShape:
     return shape
 
 
-class MeshDevice:
+@lacks(
+    """
+    arch core_grid dram_grid_size get_devices_on_column get_devices_on_row get_submeshes
+    worker_core_from_logical_core
+    """
+)
+class MeshDevice(ChipControls):
     """A grid of devices, each with its own memory. `open_mesh_device` makes one."""
 
     def __init__(
@@ -59,12 +66,13 @@ class MeshDevice:
         self._set_shape(shape)
 
     def _set_shape(self, shape: MeshShape) -> None:
-        gpus = [place.index for place in self._places if place.type == "cuda"]
-        self._core = _core.Mesh(shape, gpus, self._concurrent, max(round(self._timeout * 1000), 1))
-        self._storage = self._core  # What allocates this process's shards.
-        self._direct_core: _core.Mesh | None = self._core  # None if ops must be `_relayed`.
+        self._core = self._open_core(shape)
         self._shape = shape
         self._all_axes = (1 << len(shape)) - 1
+
+    def _open_core(self, shape: MeshShape) -> _core.Mesh:
+        gpus = [place.index for place in self._places if place.type == "cuda"]
+        return _core.Mesh(shape, gpus, self._concurrent, max(round(self._timeout * 1000), 1))
 
     @property
     def shape(self) -> MeshShape:
@@ -93,6 +101,25 @@ class MeshDevice:
 
     def get_device_id(self, coord: Sequence[int]) -> int:
         return self._ids[self._index_of("get_device_id", coord)]
+
+    def get_device(self, id_or_row: int, column: int | None = None) -> MeshDevice:
+        """One device, by id or by row and column, as a mesh of its own."""
+        op = "get_device"
+        self._check_open(op)
+        if column is not None:
+            return self._spanning((self._ids[self._index_of(op, (id_or_row, column))],))
+        if id_or_row not in self._ids:
+            raise ArgumentError(
+                f"{op}: no device has id {id_or_row!r}; use one of {list(self._ids)}"
+            )
+        return self._spanning((id_or_row,))
+
+    def get_devices(self) -> list[MeshDevice]:
+        return [self.get_device(device_id) for device_id in self._ids]
+
+    def id(self) -> int:
+        """The id of the first device."""
+        return self._ids[0]
 
     def create_submesh(
         self, shape: Sequence[int], offset: Sequence[int] | None = None
@@ -202,10 +229,6 @@ class MeshDevice:
         """
         return work()
 
-    def _relayed(self, op: str, kernel: Callable[..., Any]) -> Callable[..., Any]:
-        """What stands in for a kernel of the extension where that cannot reach the devices."""
-        return kernel
-
     def _skip_call(self) -> None:
         """Counts a call that was refused here, so that processes which did make it find out."""
 
@@ -214,23 +237,17 @@ class MeshDevice:
         parent = self._parent
         return parent is not None and self._ids != parent._ids and self in parent._views.values()
 
-    def _check_open(self, op: str) -> None:
-        if not self._is_open:
-            raise ArgumentError(f"{op}: the {self._shape} mesh is closed; open a new one")
-
     def _check_results(self) -> None:
         """Raises at a timeout or a bad index, which a GPU reports after the call returns."""
         if self.backend != "cuda":
             return
         self._graph_faults.check()
-        for mesh in self._root()._family():
-            if mesh._is_open and mesh._core.is_concurrent():
+        root = self
+        while root._parent is not None:
+            root = root._parent
+        for mesh in root._family():
+            if mesh._is_open and (mesh._has_indexed_updates or mesh._core.is_concurrent()):
                 mesh._core.synchronize()
-            if mesh._is_open and mesh._has_indexed_updates:
-                mesh._storage.synchronize()
-
-    def _root(self) -> MeshDevice:
-        return self if self._parent is None else self._parent._root()
 
     def _family(self) -> Iterator[MeshDevice]:
         yield self

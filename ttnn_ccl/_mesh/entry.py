@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from torch.compiler import is_compiling
 
-from ttnn_ccl import _core
+from ttnn_ccl._base import _core
 from ttnn_ccl._mesh.device import MeshDevice, process_meshes
 from ttnn_ccl._mesh.recording import captures, leaves
 from ttnn_ccl._mesh.tensor import Tensor

@@ -15,18 +15,16 @@ from __future__ import annotations
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.errors import ArgumentError
 from ttnn_ccl._base.shapes import MeshShape
+from ttnn_ccl._mesh.device_set import DeviceSet
 from ttnn_ccl._mesh.origin_log import OriginLog, Step
 from ttnn_ccl._mesh.replication import VARYING, Origin, Rule, evaluate
-
-if TYPE_CHECKING:
-    from ttnn_ccl._mesh.device import MeshDevice
-    from ttnn_ccl._mesh.tensor import Tensor
 
 _Result = TypeVar("_Result")
 
@@ -37,7 +35,7 @@ captures: list[Trace] = []  # Those that are being captured.
 class Trace(ABC):
     """The ops that one thread gave to a mesh and its submeshes."""
 
-    def __init__(self, trace_id: int, mesh: MeshDevice) -> None:
+    def __init__(self, trace_id: int, mesh: DeviceSet) -> None:
         self.id = trace_id
         self.mesh = mesh
         self.thread = threading.get_ident()
@@ -48,7 +46,10 @@ class Trace(ABC):
 
     @abstractmethod
     def add(
-        self, work: Callable[..., _Result], arguments: tuple[Any, ...], writes: Sequence[Tensor]
+        self,
+        work: Callable[..., _Result],
+        arguments: tuple[Any, ...],
+        writes: Sequence[_core.Tensor],
     ) -> _Result:
         """Records a call. Its results have their final shapes and memory, but not their values."""
 
@@ -64,38 +65,28 @@ class Trace(ABC):
         """Lets go of what the trace holds, after `end`."""
 
 
-def is_within(mesh: MeshDevice | None, outer: MeshDevice) -> bool:
-    while mesh is not None and mesh is not outer:
-        mesh = mesh._parent
-    return mesh is outer
-
-
-def share_devices(one: MeshDevice, other: MeshDevice) -> bool:
-    return one._root() is other._root() and not set(one._ids).isdisjoint(other._ids)
-
-
 def own_captures() -> list[Trace]:
     """The traces that this thread is capturing."""
     return [trace for trace in tuple(captures) if trace.thread == threading.get_ident()]
 
 
-def _enclosing(mesh: MeshDevice | None) -> Trace | None:
-    return next((trace for trace in own_captures() if is_within(mesh, trace.mesh)), None)
+def _enclosing(mesh: DeviceSet | None) -> Trace | None:
+    return next((trace for trace in own_captures() if mesh and mesh._is_within(trace.mesh)), None)
 
 
-def capture_of(mesh: MeshDevice | None) -> Trace | None:
+def capture_of(mesh: DeviceSet | None) -> Trace | None:
     """The trace that this thread's ops on `mesh` go to. Raises if one would miss them."""
     if mesh is None:
         return None
     if enclosing := _enclosing(mesh):
         return enclosing
     for trace in own_captures():
-        if share_devices(mesh, trace.mesh):
+        if mesh._shares_devices(trace.mesh):
             raise _straddling(trace, mesh._ids)
     return None
 
 
-def check_one_capture(meshes: Sequence[MeshDevice | None]) -> None:
+def check_one_capture(meshes: Sequence[DeviceSet | None]) -> None:
     """Raises if one op on all of `meshes` would be partly in a trace."""
     found = {capture_of(mesh) for mesh in meshes}
     if len(found) > 1:
@@ -113,7 +104,7 @@ def _straddling(trace: Trace, ids: Sequence[int]) -> ArgumentError:
 
 def derive(
     op: str,
-    mesh: MeshDevice | None,
+    mesh: DeviceSet | None,
     shape: MeshShape,
     sources: Sequence[Origin],
     rule: Rule | None = None,
@@ -126,7 +117,7 @@ def derive(
     return Origin(evaluate(op, sources, shape, rule) or VARYING, shape)
 
 
-def alike(op: str, mesh: MeshDevice, result: Origin) -> Origin:
+def alike(op: str, mesh: DeviceSet, result: Origin) -> Origin:
     """The origin of another result of the op that has just derived `result`."""
     if captures:
         return derive(op, mesh, result.shape, [result])
@@ -135,7 +126,7 @@ def alike(op: str, mesh: MeshDevice, result: Origin) -> Origin:
 
 def assign(
     op: str,
-    mesh: MeshDevice | None,
+    mesh: DeviceSet | None,
     shape: MeshShape,
     target: Origin,
     sources: Sequence[Origin],
@@ -149,7 +140,7 @@ def assign(
         step.apply(op)
 
 
-def check_has_values(op: str, mesh: MeshDevice | None, origin: Origin) -> None:
+def check_has_values(op: str, mesh: DeviceSet | None, origin: Origin) -> None:
     """Raises as `assign` would, but before the op has written anything."""
     if not (captures and _enclosing(mesh)):
         origin.read(op, origin.shape)
@@ -161,7 +152,7 @@ def is_recording() -> bool:
 
 
 def recorded(
-    mesh: MeshDevice | None, work: Callable[..., _Result], writes: Sequence[Tensor] = ()
+    mesh: DeviceSet | None, work: Callable[..., _Result], writes: Sequence[_core.Tensor] = ()
 ) -> Callable[..., _Result]:
     """`work`, made to join a capture on `mesh`. It changes no older tensors but `writes`."""
     trace = capture_of(mesh)
@@ -184,7 +175,7 @@ def recorded(
     return record
 
 
-def refuse_in_capture(op: str, mesh: MeshDevice | None, action: str) -> None:
+def refuse_in_capture(op: str, mesh: DeviceSet | None, action: str) -> None:
     """Raises if `mesh` is being captured. `action` is what a trace cannot do."""
     if captures and (trace := capture_of(mesh)):
         raise ArgumentError(
@@ -206,9 +197,9 @@ def release(trace: Trace) -> None:
         trace.release()
 
 
-def release_traces_of(mesh: MeshDevice) -> None:
+def release_traces_of(mesh: DeviceSet) -> None:
     for trace in tuple(traces.values()):
-        if is_within(trace.mesh, mesh):
+        if trace.mesh._is_within(mesh):
             release(trace)
 
 

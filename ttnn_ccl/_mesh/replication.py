@@ -21,6 +21,7 @@ import math
 from collections.abc import Callable, Hashable, Sequence
 from typing import TypeAlias
 
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.errors import ArgumentError
 from ttnn_ccl._base.shapes import MeshShape
 
@@ -81,18 +82,19 @@ def regrouped(replication: int, old: MeshShape, devices: Sequence[int], new: Mes
     return result
 
 
-class Origin:
+class Origin(_core.Origin):
     """What is known of the shards in one storage. All tensors over that storage share it."""
 
-    # cpp/bindings/shortcuts.cpp reads and fills these too.
-    __slots__ = ("is_exposed", "mapping", "replication", "shape", "writes")
+    __slots__: tuple[str, ...] = ()  # The extension's type holds the fields.
 
-    def __init__(self, replication: int, shape: MeshShape, mapping: Mapping | None = None) -> None:
-        self.replication = replication
-        self.shape = shape  # The mesh may have been reshaped since.
-        self.mapping = mapping  # Only while the storage holds what a mapper put there.
-        self.is_exposed = False  # Whether the caller keeps a view, and may write at any time.
-        self.writes = 0  # Tells a copy of the shards that it is out of date.
+    replication: int
+    shape: MeshShape  # The mesh may have been reshaped since.
+    mapping: Mapping | None  # Only while the storage holds what a mapper put there.
+    is_exposed: bool  # Whether the caller keeps a view, and may write at any time.
+    writes: int  # Tells a copy of the shards that it is out of date.
+
+    def __getstate__(self) -> object:
+        return None, {name: getattr(self, name) for name in self.FIELDS + self.__slots__}
 
     def read(self, op: str, shape: MeshShape) -> int:
         """The replication on a mesh of `shape`, for an op that is about to use the values."""

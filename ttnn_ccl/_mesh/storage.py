@@ -6,12 +6,11 @@ from typing import TypeVar
 
 import torch
 
-from ttnn_ccl import _core
 from ttnn_ccl._base.block_floats import STORAGE, quantize_shard
 from ttnn_ccl._base.dtypes import DataType, DType, block_float, to_torch_dtype
 from ttnn_ccl._base.errors import ArgumentError
 from ttnn_ccl._base.shapes import MeshShape
-from ttnn_ccl._base.shards import Shards, with_shapes
+from ttnn_ccl._base.shards import Shards
 from ttnn_ccl._mesh.device import MeshDevice
 
 _Item = TypeVar("_Item")
@@ -34,9 +33,8 @@ def allocate(
     mesh: MeshDevice | None, shapes: Sequence[Sequence[int]], dtype: torch.dtype
 ) -> Shards:
     """Uninitialised shards on the mesh or on the host, as a stack if they can be one."""
-    core: _core.Mesh = (mesh or host_mesh(len(shapes)))._storage
     like = torch.empty(0, dtype=dtype, device="cpu")
-    return with_shapes(core.empty(own_part(mesh, shapes), like), shapes)
+    return (mesh or host_mesh(len(shapes)))._core.empty(shapes, like)
 
 
 def check_dense(op: str, tensor: torch.Tensor) -> None:

@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
 import torch
 from numpy.typing import NDArray
 
-# The ops import this module, so the methods look them up in the package when they are called.
-import ttnn_ccl
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.dtypes import DType, from_torch_dtype, torch_to_numpy
 from ttnn_ccl._base.enums import TILE_SIZE, Layout
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError, full_type_name, refuse_reducer
+from ttnn_ccl._base.memory_config import DRAM_MEMORY_CONFIG, MemoryConfig
 from ttnn_ccl._base.shapes import MeshShape, Shape
 from ttnn_ccl._base.shards import Shards, shapes_of
+from ttnn_ccl._base.spellings import aliased, lacks
 from ttnn_ccl._mesh.device import MeshDevice
 from ttnn_ccl._mesh.replication import REPLICATED, Origin, axes_at_least
-from ttnn_ccl._transfer.mappers import MeshToTensor
+from ttnn_ccl._mesh.topology import PlacementReplicate, PlacementShard, TensorTopology
 
 
 class Base(Protocol):
@@ -27,21 +29,38 @@ class Base(Protocol):
     def _live(self, op: str) -> object: ...
 
 
-class Tensor:
+class _Ops:
+    """The ops behind Tensor's methods. They are built on Tensor, so _wiring.py sets them."""
+
+    add: Callable[..., Tensor]
+    subtract: Callable[..., Tensor]
+    rsub: Callable[..., Tensor]
+    multiply: Callable[..., Tensor]
+    div: Callable[..., Tensor]
+    rdiv: Callable[..., Tensor]
+    matmul: Callable[..., Tensor]
+    index: Callable[..., Tensor]
+    to_layout: Callable[..., Tensor]
+    to_device: Callable[..., Tensor]
+    from_device: Callable[..., Tensor]
+    from_torch: Callable[..., Tensor]
+    to_torch: Callable[..., torch.Tensor]
+
+
+ops = _Ops()
+
+
+@lacks(
+    """
+    buffer buffer_address cpu_sharded device_coords devices extract_shard get_tile host_buffer
+    is_contiguous item logical_volume pad pad_to_tile reshape shape_without_padding spec
+    storage_type tensor_id tile to_torch_with_padded_shape unpad unpad_from_tile
+    """
+)
+class Tensor(_core.Tensor):
     """A shard on each device of a mesh, or on the host. `from_torch` makes one."""
 
-    # cpp/bindings/shortcuts.cpp reads and fills these too.
-    __slots__ = (
-        "__weakref__",
-        "_base",
-        "_data",
-        "_dtype",
-        "_layout",
-        "_memory_config",
-        "_mesh",
-        "_origin",
-        "_shape",
-    )
+    __slots__ = ("__weakref__",)  # The extension's type holds the fields.
 
     _data: Shards | None  # None once deallocated.
     _mesh: MeshDevice | None  # None on the host.
@@ -52,8 +71,24 @@ class Tensor:
     _dtype: DType | None  # These two are filled in on first use.
     _shape: Shape | None
 
-    def __init__(self) -> None:
-        raise ArgumentTypeError("Tensor: use from_torch to make a tensor")
+    @aliased(dtype="data_type", memory_config="mem_config")
+    def __init__(
+        self,
+        tensor: torch.Tensor,
+        data_type: DType | None = None,
+        device: MeshDevice | None = None,
+        layout: Layout | None = None,
+        mem_config: object = None,
+    ) -> None:
+        """`from_torch` without a mapper."""
+        made = ops.from_torch(
+            tensor, data_type, layout=layout, device=device, memory_config=mem_config
+        )
+        for name in self.FIELDS:
+            setattr(self, name, getattr(made, name))
+
+    def __getstate__(self) -> object:
+        return None, {name: getattr(self, name) for name in self.FIELDS}
 
     @property
     def shape(self) -> Shape:
@@ -85,9 +120,32 @@ class Tensor:
         """The tensor's mesh, or None on the host."""
         return self._mesh
 
-    def memory_config(self) -> object:
-        """compat/_memory.py replaces this, to give ttnn's default in place of None."""
-        return self._memory_config
+    def memory_config(self) -> MemoryConfig:
+        """The config that the tensor was given, or else ttnn's default."""
+        given = self._memory_config
+        return given if isinstance(given, MemoryConfig) else DRAM_MEMORY_CONFIG
+
+    def is_sharded(self) -> bool:
+        """Whether the memory config is sharded over cores. It says nothing of the mesh."""
+        return self.memory_config().is_sharded()
+
+    def tensor_topology(self) -> TensorTopology:
+        """What the tensor's mapper did. Of an op's result, only where it is replicated is known."""
+        if (mapping := self._origin.mapping) is not None:
+            grid, dims = mapping
+            placements = [
+                PlacementReplicate() if dim is None else PlacementShard(dim) for dim in dims
+            ]
+        else:
+            self._live("tensor_topology")
+            grid, replicated = self._grid(), self._replicated_axes()
+            placements = [
+                PlacementReplicate()
+                if size == 1 or replicated >> axis & 1
+                else PlacementShard(None)
+                for axis, size in enumerate(grid)
+            ]
+        return TensorTopology(grid, tuple(placements))
 
     def volume(self) -> int:
         """The number of elements in `shape`."""
@@ -97,18 +155,51 @@ class Tensor:
         """The bytes in which one element is stored."""
         return self._checked_data("element_size")[0].element_size()
 
-    def to_torch(self, mesh_composer: MeshToTensor | None = None) -> torch.Tensor:
-        return ttnn_ccl.to_torch(self, mesh_composer=mesh_composer)
+    def to_torch(self, mesh_composer: object = None) -> torch.Tensor:
+        return ops.to_torch(self, mesh_composer=mesh_composer)
 
-    def to_list(self, mesh_composer: MeshToTensor | None = None) -> Any:
+    def to_list(self, mesh_composer: object = None) -> Any:
         return self.to_torch(mesh_composer).tolist()
 
-    def to_numpy(self, mesh_composer: MeshToTensor | None = None) -> NDArray[Any]:
+    def to_numpy(self, mesh_composer: object = None) -> NDArray[Any]:
         """A copy. Floats that NumPy lacks come as float32, which holds them exactly."""
         values = self.to_torch(mesh_composer)
         if values.is_floating_point() and values.itemsize < 4 and values.dtype != torch.float16:
             values = values.float()
         return torch_to_numpy("to_numpy", values)
+
+    @aliased(device="target", layout="target", memory_config="mem_config")
+    def to(
+        self,
+        target: Layout | MeshDevice,
+        mem_config: object = None,
+        *,
+        cq_id: int | None = None,
+        sub_device_ids: Sequence[object] = (),
+    ) -> Tensor:
+        """`to_layout` or `to_device`, by the kind of `target`."""
+        if isinstance(target, Layout):
+            return ops.to_layout(self, target, memory_config=mem_config)
+        return ops.to_device(self, target, mem_config)
+
+    def cpu(
+        self,
+        blocking: bool = True,
+        *,
+        cq_id: int | None = None,
+        sub_device_ids: Sequence[object] = (),
+    ) -> Tensor:
+        """`from_device`, which always waits."""
+        return ops.from_device(self)
+
+    def get_dtype(self) -> DType:
+        return self.dtype
+
+    def get_layout(self) -> Layout:
+        return self.layout
+
+    def get_legacy_shape(self) -> Shape:
+        return self.padded_shape
 
     def is_allocated(self) -> bool:
         return (
@@ -125,42 +216,40 @@ class Tensor:
 
     def __getitem__(self, key: object) -> Tensor:
         """A copy of `shard[key]` on each device."""
-        from ttnn_ccl._compute.movement import index
-
-        return index(self, key)
+        return ops.index(self, key)
 
     # Else Python would iterate with __getitem__, which reads like a loop over the devices.
     __iter__ = None
 
     def __add__(self, other: Tensor | float) -> Tensor:
-        return ttnn_ccl.add(self, other)
+        return ops.add(self, other)
 
     def __sub__(self, other: Tensor | float) -> Tensor:
-        return ttnn_ccl.subtract(self, other)
+        return ops.subtract(self, other)
 
     def __mul__(self, other: Tensor | float) -> Tensor:
-        return ttnn_ccl.multiply(self, other)
+        return ops.multiply(self, other)
 
     def __truediv__(self, other: Tensor | float) -> Tensor:
-        return ttnn_ccl.div(self, other)
+        return ops.div(self, other)
 
     def __matmul__(self, other: Tensor) -> Tensor:
-        return ttnn_ccl.matmul(self, other)
+        return ops.matmul(self, other)
 
     __radd__ = __add__
     __rmul__ = __mul__
 
     def __rsub__(self, other: float) -> Tensor:
-        return ttnn_ccl.rsub(self, other)
+        return ops.rsub(self, other)
 
     def __rtruediv__(self, other: float) -> Tensor:
-        return ttnn_ccl.rdiv(self, other)
+        return ops.rdiv(self, other)
 
     def __rmatmul__(self, other: Tensor) -> Tensor:
-        return ttnn_ccl.matmul(other, self)
+        return ops.matmul(other, self)
 
     def __neg__(self) -> Tensor:
-        return ttnn_ccl.multiply(self, -1)
+        return ops.multiply(self, -1)
 
     def __repr__(self) -> str:
         place = "host" if self._mesh is None else f"{self._mesh.shape} {self._mesh.backend}"

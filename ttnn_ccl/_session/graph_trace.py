@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 import torch
 
+from ttnn_ccl._base import _core
 from ttnn_ccl._mesh.device import MeshDevice
 from ttnn_ccl._mesh.recording import Trace, buffers_in, leaves, summary
-from ttnn_ccl._mesh.tensor import Tensor
 
 _Result = TypeVar("_Result")
 
@@ -51,7 +51,10 @@ class GraphTrace(Trace):
             _capturing.add(self)
 
     def add(
-        self, work: Callable[..., _Result], arguments: tuple[Any, ...], writes: Sequence[Tensor]
+        self,
+        work: Callable[..., _Result],
+        arguments: tuple[Any, ...],
+        writes: Sequence[_core.Tensor],
     ) -> _Result:
         self._borrowed += [leaf for leaf in leaves((work, arguments)) if not self._owns(leaf)]
         with torch.cuda.stream(self._stream):

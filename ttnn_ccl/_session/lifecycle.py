@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from ttnn_ccl import _core
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.errors import ArgumentError, check_keywords
 from ttnn_ccl._base.shapes import MeshShape
 from ttnn_ccl._mesh.backends import Backend, resolve_backend
@@ -118,5 +118,7 @@ def synchronize_device(
     """Waits until the mesh has finished all its work, whatever queue or sub-devices are named."""
     check_mesh("synchronize_device", mesh)
     refuse_in_capture("synchronize_device", mesh, "wait for the devices")
+    if mesh.is_distributed and mesh.backend == "cuda":  # Its transport waits for collectives only.
+        torch.cuda.current_stream(mesh._places[0]).synchronize()
     mesh._core.synchronize()
     mesh._check_results()

@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import torch
 
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.errors import ArgumentError
 from ttnn_ccl._mesh.device import MeshDevice
 from ttnn_ccl._mesh.recording import Trace, buffers_in
-from ttnn_ccl._mesh.tensor import Tensor
 
 _Result = TypeVar("_Result")
 
@@ -31,7 +31,10 @@ class SequenceTrace(Trace):
         self._backups: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
     def add(
-        self, work: Callable[..., _Result], arguments: tuple[Any, ...], writes: Sequence[Tensor]
+        self,
+        work: Callable[..., _Result],
+        arguments: tuple[Any, ...],
+        writes: Sequence[_core.Tensor],
     ) -> _Result:
         for buffer in buffers_in([tensor._data for tensor in writes]):
             if id(buffer) not in self._backups:

@@ -17,7 +17,6 @@ from ttnn_ccl._mesh.recording import (
     own_captures,
     refuse_in_capture,
     release,
-    share_devices,
     traces,
 )
 from ttnn_ccl._session.graph_trace import GraphTrace
@@ -34,7 +33,7 @@ def begin_trace_capture(mesh_device: MeshDevice, *, cq_id: int | None = None) ->
     op = "begin_trace_capture"
     mesh = check_mesh(op, mesh_device)
     for other in own_captures():
-        if share_devices(mesh, other.mesh):
+        if mesh._shares_devices(other.mesh):
             raise ArgumentError(
                 f"{op}: trace {other.id} is already being captured on these devices; "
                 "end or release it first"

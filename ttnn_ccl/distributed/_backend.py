@@ -2,16 +2,17 @@
 
 import os
 from datetime import timedelta
+from functools import partial
 from typing import Any
 
 import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
-from ttnn_ccl import _core
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.errors import ArgumentError
-from ttnn_ccl.distributed._engines import Engines
 from ttnn_ccl.distributed._group import Group
+from ttnn_ccl.distributed._network import exchange, over_network
 from ttnn_ccl.distributed._pinning import pin
 from ttnn_ccl.distributed._rendezvous import share_memory
 
@@ -50,17 +51,18 @@ def _create(store: Store, rank: int, size: int, timeout: timedelta) -> dist.Proc
         )
     gloo = dist.ProcessGroupGloo(PrefixStore("gloo", store), rank, size, timeout)
     by_device = {"cpu": gloo, "cuda": gloo}
-    engines = Engines(rank, size, by_device)
-    communicator = share_memory(rank, size, timeout, engines.gather_json)
-    if communicator is None and all(engines.gather_json(_has_own_gpu())):
+    network = over_network(rank, size, by_device)
+    all_gather = partial(exchange, network, "joining a group")
+    shared = share_memory(rank, size, timeout, all_gather)
+    if shared is None and all(all_gather(_has_own_gpu())):
         by_device["cuda"] = _nccl(store, rank, size, timeout)
 
-    group = Group(rank, size, communicator or engines, store)
+    group = Group(rank, size, shared or network, shared is not None, store)
     # Without a real backend underneath, a group has no name.
     group._set_default_backend(_KINDS.GLOO)
-    for device, engine in by_device.items():
+    for device, backend in by_device.items():
         group._register_backend(
-            torch.device(device), _KINDS.GLOO if engine is gloo else _KINDS.NCCL, engine
+            torch.device(device), _KINDS.GLOO if backend is gloo else _KINDS.NCCL, backend
         )
     return group
 
@@ -81,7 +83,7 @@ def transport_of(group: dist.ProcessGroup | None = None, device: torch.device | 
     """What carries the group's collectives on `device`: "shm", "cuda_ipc", "gloo" or "nccl"."""
     group = resolve("transport_of", group)
     device = torch.device(device)
-    if isinstance(group, Group) and not isinstance(group.transport, Engines):
+    if isinstance(group, Group) and group.shares_memory:
         return "cuda_ipc" if device.type == "cuda" else "shm"
     return str(group._get_backend(device).name())
 

@@ -1,4 +1,4 @@
-"""torch's ProcessGroup in terms of a transport. What is not here goes to the engine underneath."""
+"""torch's ProcessGroup in terms of a transport. What is not here goes to gloo or NCCL."""
 
 # torch's stubs have overloads that no subclass can match.
 # mypy: disable-error-code="override, assignment, attr-defined"
@@ -11,12 +11,13 @@ import torch
 import torch.distributed as dist
 from torch._C._distributed_c10d import Store
 
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.errors import ArgumentError
 from ttnn_ccl._base.overlap import check_disjoint
-from ttnn_ccl.distributed._engines import Engines, Parts, check_operands
+from ttnn_ccl.distributed._operands import Parts, check_operands
 from ttnn_ccl.distributed._queue import CallQueue
 from ttnn_ccl.distributed._reductions import Operator, Reductions, direct_operator
-from ttnn_ccl.distributed._work import Arrival, Transport
+from ttnn_ccl.distributed._work import Arrival
 
 Tensors: TypeAlias = list[torch.Tensor]
 
@@ -37,11 +38,13 @@ def _counts(
 class Group(dist.ProcessGroup):
     """torch 2.13 renamed several methods, so those have both names."""
 
-    def __init__(self, rank: int, size: int, transport: Transport, store: Store) -> None:
+    def __init__(
+        self, rank: int, size: int, transport: _core.ProcessGroup, shares_memory: bool, store: Store
+    ) -> None:
         super().__init__(rank, size)  # type: ignore[call-arg]
         self.transport = transport
         self.calls = CallQueue(transport)
-        self.meshes: dict[torch.device, Any] = {}  # For all_reduce_fused.
+        self.shares_memory = shares_memory
         self._run = self.calls.run
         self._reductions = Reductions(transport, rank, size)
         self._store = store
@@ -188,16 +191,18 @@ class Group(dist.ProcessGroup):
         return self._get_backend(tensor.device).send([tensor], peer, tag)
 
     def recv(self, tensors: Tensors, peer: int, tag: int) -> Any:
-        return self._receive("recv", tensors, lambda engine, into: engine.recv(into, peer, tag))
+        return self._receive("recv", tensors, lambda backend, into: backend.recv(into, peer, tag))
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Any:
-        return self._receive("recv", tensors, lambda engine, into: engine.recv_anysource(into, tag))
+        return self._receive(
+            "recv", tensors, lambda backend, into: backend.recv_anysource(into, tag)
+        )
 
     def gather(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
         if isinstance(inputs, torch.Tensor):  # The short form, with a root for options.
             root, opts = opts, dist.GatherOptions()
             opts.rootRank, outputs, inputs = root, [outputs] if outputs else [], [inputs]
-        self._leave_engine()
+        self._drain_for_backend()
         opts = opts or dist.GatherOptions()
         own = self._readable(self._only("gather", inputs))
         if not outputs:
@@ -210,29 +215,29 @@ class Group(dist.ProcessGroup):
         if isinstance(outputs, torch.Tensor):  # The short form, with a root for options.
             root, opts = opts, dist.ScatterOptions()
             opts.rootRank, outputs, inputs = root, [outputs], [inputs] if inputs else []
-        self._leave_engine()
+        self._drain_for_backend()
         opts = opts or dist.ScatterOptions()
         parts = [list(map(self._readable, each)) for each in inputs]
         return self._receive("scatter", outputs, lambda on, into: on.scatter(into, parts, opts))
 
-    def _place_for_engine(self, tensor: torch.Tensor) -> torch.device:
+    def _place_for_backend(self, tensor: torch.Tensor) -> torch.device:
         """gloo sends and receives only the host's memory."""
         is_gloo = self._get_backend(tensor.device).name() == "gloo"
         return torch.device("cpu") if is_gloo else tensor.device
 
     def _is_plain(self, tensor: torch.Tensor) -> bool:
-        """The engines take a tensor's memory as it lies, whatever its strides and flags say."""
+        """gloo and NCCL take a tensor's memory as it lies, whatever its strides and flags say."""
         is_dense = tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
-        return is_dense and tensor.device == self._place_for_engine(tensor)
+        return is_dense and tensor.device == self._place_for_backend(tensor)
 
     def _readable(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensor if self._is_plain(tensor) else self._stand_in(tensor).copy_(tensor.detach())
 
     def _stand_in(self, tensor: torch.Tensor) -> torch.Tensor:
-        return torch.empty(tensor.shape, dtype=tensor.dtype, device=self._place_for_engine(tensor))
+        return torch.empty(tensor.shape, dtype=tensor.dtype, device=self._place_for_backend(tensor))
 
     def _receive(self, op: str, targets: Tensors, start: Callable[[Any, Tensors], Any]) -> Any:
-        """`start(engine, tensors)` has the engine write those, which stand in for `targets`."""
+        """`start(backend, tensors)` has the backend write those, which stand in for `targets`."""
         check_operands(op, [], targets)
         into = [each if self._is_plain(each) else self._stand_in(each) for each in targets]
         work = start(self._get_backend(into[0].device), into)
@@ -240,7 +245,7 @@ class Group(dist.ProcessGroup):
         return Arrival(work, targets, copies) if copies else work
 
     def monitored_barrier(self, *arguments: Any, **options: Any) -> None:
-        self._leave_engine()
+        self._drain_for_backend()
         dist.ProcessGroup.monitored_barrier(self, *arguments, **options)
 
     _allgather_base = all_gather_single
@@ -263,13 +268,12 @@ class Group(dist.ProcessGroup):
 
     def shutdown(self) -> None:
         self.calls.close()
-        self.meshes.clear()
         self.transport.close()
         super().shutdown()
 
-    def _leave_engine(self) -> None:
-        """The engine numbers its calls, so one must not overtake ours, which may go there too."""
-        if isinstance(self.transport, Engines):
+    def _drain_for_backend(self) -> None:
+        """gloo numbers its calls, so one must not overtake ours, which may go there too."""
+        if not self.shares_memory:
             self.calls.drain()
 
     def _only(self, op: str, tensors: Sequence[Any]) -> Any:

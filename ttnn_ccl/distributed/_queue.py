@@ -4,7 +4,6 @@ Run inline, they would deadlock ranks that start calls on two groups in opposite
 """
 
 import atexit
-import os
 import queue
 import threading
 import weakref
@@ -14,20 +13,13 @@ from typing import Any, NoReturn
 
 import torch
 
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.errors import ArgumentError, Error
 from ttnn_ccl._base.profiling import profiled
-from ttnn_ccl.distributed._engines import Engines
-from ttnn_ccl.distributed._work import Ended, Mark, Transport, Work
+from ttnn_ccl.distributed._operands import tensors_in
+from ttnn_ccl.distributed._work import Ended, Mark, Work
 
 _EXIT_SECONDS = 5
-
-
-def tensors_in(nested: Any) -> Iterator[torch.Tensor]:
-    if isinstance(nested, torch.Tensor):
-        yield nested
-    elif isinstance(nested, list | tuple):
-        for item in nested:
-            yield from tensors_in(item)
 
 
 def _copied(nested: Any) -> Any:
@@ -41,9 +33,9 @@ def _name_of(call: Callable[..., object], arguments: tuple[Any, ...]) -> str:
 
 
 class CallQueue:
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: _core.ProcessGroup) -> None:
         self._transport = transport
-        self._uses_engines = isinstance(transport, Engines)
+        self._owner = _core.ForkMark()
         self._ended = Ended(transport)
         self._jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
@@ -51,26 +43,21 @@ class CallQueue:
         # Not a Work, which would keep the call's tensors, and which ends before its callbacks do.
         self._last: Mark | None = None
         self._kept: Work | None = None
-        self._why_unusable = ""
+        self._is_closed = False
         _queues.add(self)
 
     def run(
         self, is_async: bool, results: Any, call: Callable[..., object], *arguments: Any
     ) -> Work:
         """`call(*arguments)`, which writes the tensors in `results`."""
-        if self._why_unusable:
-            raise ArgumentError(self._why_unusable)
-        if is_async:
+        # The transport refuses the calls of a group that is closed or a parent's, and says why.
+        if is_async and not self._is_closed and not self._owner.has_forked():
             with profiled(_name_of(call, arguments)):  # The profiler does not see our thread.
                 return self._submit(list(tensors_in(results)), call, arguments)
         if self._last is not None:
             self.drain()
         try:
-            if self._uses_engines:
-                with profiled(_name_of(call, arguments)):  # The extension names its own calls.
-                    call(*arguments)
-            else:
-                call(*arguments)
+            call(*arguments)
         except Exception:
             self._transport.skip_call()
             raise
@@ -92,7 +79,7 @@ class CallQueue:
 
     def drain(self) -> None:
         last = self._last
-        if last is None or self._thread is threading.current_thread():
+        if last is None or self._thread is threading.current_thread() or self._owner.has_forked():
             return
         last.join()
         if self._last is last:
@@ -100,18 +87,11 @@ class CallQueue:
 
     def close(self) -> None:
         self.stop()
-        self._why_unusable = "this group has been destroyed; make a new one"
-
-    def disown(self) -> None:
-        """For a forked child, which has neither our thread nor gloo's."""
-        self._thread = self._last = None
-        self._why_unusable = (
-            "this group belongs to the parent process; a forked child cannot use it"
-        )
+        self._is_closed = True
 
     def stop(self, seconds: float | None = None) -> None:
         """Lets the calls end, or after `seconds` fails them."""
-        if self._thread is None:
+        if self._thread is None or self._owner.has_forked():
             return
         self._jobs.put(None)
         if self._thread is not threading.current_thread():
@@ -197,19 +177,11 @@ def _serve(jobs: queue.SimpleQueue[Callable[[], None] | None]) -> None:
 _queues: weakref.WeakSet[CallQueue] = weakref.WeakSet()
 
 
-def _disown_all() -> None:
-    for each in _queues:
-        each.disown()
-
-
-os.register_at_fork(after_in_child=_disown_all)
-
-
 @atexit.register
 def _stop_all() -> None:
     """A thread that is still in a call when the interpreter goes would abort the process."""
     for each in list(_queues):
         each.stop(_EXIT_SECONDS)
-        if torch.cuda.is_initialized() and not isinstance(each._transport, Engines):
+        if torch.cuda.is_initialized():
             with suppress(Error):  # Other ranks may be waiting for what is still queued on the GPU.
                 each._transport.synchronize()

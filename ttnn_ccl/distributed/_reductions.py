@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import torch
 from torch.distributed import ReduceOp
 
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.enums import ReduceType
 from ttnn_ccl._base.errors import ArgumentError
-from ttnn_ccl.distributed._engines import Parts, check_operands, check_root, fill
-from ttnn_ccl.distributed._queue import tensors_in
-from ttnn_ccl.distributed._work import Transport
+from ttnn_ccl.distributed._operands import Parts, check_operands, tensors_in
 
 # Our operator for each of torch's that has one.
 _DIRECT = {
@@ -79,11 +78,14 @@ class Operator(NamedTuple):
 
 
 def _store(target: torch.Tensor, values: torch.Tensor) -> None:
-    fill(target, torch.view_as_complex(values) if target.is_complex() else values)
+    """Copies `values` into `target`, unless they were computed in place."""
+    if values.data_ptr() != target.data_ptr():
+        values = torch.view_as_complex(values) if target.is_complex() else values
+        target.detach().copy_(values.view(target.shape))
 
 
 class Reductions:
-    def __init__(self, transport: Transport, rank: int, size: int) -> None:
+    def __init__(self, transport: _core.ProcessGroup, rank: int, size: int) -> None:
         self._transport = transport
         self._rank = rank
         self._size = size
@@ -102,7 +104,10 @@ class Reductions:
     def reduce(self, tensor: torch.Tensor, root: int, operator: Operator) -> None:
         operator.check("reduce", tensor, tensor if root == self._rank else None)
         if operator.name in _BITWISE:
-            check_root("reduce", root, self._size)
+            if not 0 <= root < self._size:
+                raise ArgumentError(
+                    f"reduce: root {root} is out of range; use 0 to {self._size - 1}"
+                )
             total = self._of_bits(tensor, operator)
         else:
             total = operator.terms(tensor)

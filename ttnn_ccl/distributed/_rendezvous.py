@@ -13,7 +13,9 @@ from contextlib import ExitStack, suppress
 from datetime import timedelta
 from typing import Any, TypeAlias
 
-from ttnn_ccl import _core
+import torch
+
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.errors import Error
 
 # Gives every rank the value of each, by rank.
@@ -53,10 +55,15 @@ def _receive(connection: socket.socket) -> int:
     return descriptors[0]
 
 
+def _gpu_id(gpu: int) -> str:
+    """Processes may know one GPU by different ordinals."""
+    return str(torch.cuda.get_device_properties(gpu).uuid)
+
+
 def share_memory(
     rank: int, size: int, timeout: timedelta, all_gather: AllGather
-) -> _core.Communicator | None:
-    """A communicator on every rank, or on none."""
+) -> _core.ProcessGroup | None:
+    """A transport on every rank, or on none."""
     with ExitStack() as stack:
         own = stack.enter_context(socket.socket(socket.AF_UNIX))
         own.settimeout(_PATIENCE_SECONDS)
@@ -70,14 +77,14 @@ def share_memory(
         if not all(all_gather(is_near and os.environ.get("TTNN_CCL_TRANSPORT") != "torch")):
             return None
 
-        communicator = None
+        transport = None
         with suppress(OSError, Error):
-            communicator = _core.Communicator(
+            transport = _core.ProcessGroup.over_shared_memory(
                 _hand_out(own, size) if rank == 0 else _receive(own),
                 rank,
                 size,
                 max(round(timeout.total_seconds() * 1000), 1),
                 len(set().union(*cpus)),
-                os.environ.get("TTNN_CCL_TEST_SPIN") == "1",
+                _gpu_id,
             )
-    return communicator if all(all_gather(communicator is not None)) else None
+    return transport if all(all_gather(transport is not None)) else None

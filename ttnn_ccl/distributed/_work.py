@@ -3,23 +3,21 @@
 import threading
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any
 
 import torch
 import torch.distributed as dist
 
-from ttnn_ccl import _core
+from ttnn_ccl._base import _core
 from ttnn_ccl._base.errors import CommunicationError
-from ttnn_ccl.distributed._engines import Engines
 
-Transport: TypeAlias = _core.Communicator | Engines
 _NO_TIMEOUT = timedelta(0)
 
 
 class Mark:
     """A point in the queue. On a GPU, waiting for it makes the current stream wait."""
 
-    def __init__(self, transport: Transport, gpu: torch.device | None) -> None:
+    def __init__(self, transport: _core.ProcessGroup, gpu: torch.device | None) -> None:
         self._transport = transport
         self._gpu = gpu
         self._reached = threading.Event()
@@ -54,7 +52,7 @@ class Work(dist.Work):
     """A call that has been queued."""
 
     def __init__(
-        self, transport: Transport, results: list[torch.Tensor], gpu: torch.device | None
+        self, transport: _core.ProcessGroup, results: list[torch.Tensor], gpu: torch.device | None
     ) -> None:
         super().__init__()
         self._results = results
@@ -107,7 +105,7 @@ class Work(dist.Work):
 class Ended(Work):
     """What every synchronous call returns."""
 
-    def __init__(self, transport: Transport) -> None:
+    def __init__(self, transport: _core.ProcessGroup) -> None:
         super().__init__(transport, [], None)
         self.end()
 
@@ -116,7 +114,7 @@ class Ended(Work):
 
 
 class Arrival(dist.Work):
-    """An engine's call that writes stand-ins for `targets`. Waiting for it makes the `copies`."""
+    """A call of gloo or NCCL that writes stand-ins for `targets`. A wait makes the `copies`."""
 
     def __init__(
         self,
@@ -128,7 +126,7 @@ class Arrival(dist.Work):
         self._receive = receive
         self._targets = targets
         self._copies = copies
-        self._lock = threading.Lock()  # A future's callback runs on the engine's thread.
+        self._lock = threading.Lock()  # A future's callback runs on the backend's thread.
 
     def wait(self, timeout: timedelta = _NO_TIMEOUT) -> bool:
         if self._copies:

@@ -7,7 +7,7 @@
 #include <thread>
 
 #include "core/error.hpp"
-#include "runtime/cpu/executors.hpp"
+#include "runtime/cpu/cpu.hpp"
 #include "runtime/cpu/isa.hpp"
 #include "runtime/cpu/memory.hpp"
 #include "runtime/cpu/rank_runner.hpp"
@@ -46,14 +46,9 @@ Arena::Layout layout_for(const Launch& launch) {
           std::max(set_bytes(1), std::min(set_bytes(ceil_div(longest, lanes)), budget))};
 }
 
-class ConcurrentExecutor final : public Executor {
+class ConcurrentTransport final : public Transport {
  public:
-  explicit ConcurrentExecutor(std::chrono::milliseconds timeout) : timeout_(timeout) {}
-
-  void set_delay(Delay delay) override {
-    const std::scoped_lock lock(mutex_);
-    delay_ = delay;
-  }
+  explicit ConcurrentTransport(std::chrono::milliseconds timeout) : timeout_(timeout) {}
 
   bool takes_zero_copy(const Launch& /*launch*/) const override { return true; }
 
@@ -105,12 +100,7 @@ class ConcurrentExecutor final : public Executor {
                                launch.groups.device(group, arena.find_straggler(peer)),
                                " did not answer within ", timeout_.count(), " ms");
     };
-    RankRunner::Hooks hooks{check};
-    if (const Delay held = delay(); held.device == launch.groups.device(group, rank)) {
-      hooks.after_wait = [held] { std::this_thread::sleep_for(held.length); };
-      hooks.after_wait();
-    }
-    RankRunner runner(arena, rank, std::move(hooks));
+    RankRunner runner(arena, rank, check);
     const auto of_group = [&](std::span<std::byte* const> shards) {
       const auto size = static_cast<std::size_t>(launch.groups.size);
       return shards.subspan(group * size, size);
@@ -127,20 +117,13 @@ class ConcurrentExecutor final : public Executor {
                   : runner.run(call);
   }
 
-  Delay delay() const {
-    const std::scoped_lock lock(mutex_);
-    return delay_;
-  }
-
   std::chrono::milliseconds timeout_;
-  mutable std::mutex mutex_;
-  Delay delay_;
 };
 
 }  // namespace
 
-std::unique_ptr<Executor> make_concurrent_executor(std::chrono::milliseconds timeout) {
-  return std::make_unique<ConcurrentExecutor>(timeout);
+std::unique_ptr<Transport> make_concurrent_transport(std::chrono::milliseconds timeout) {
+  return std::make_unique<ConcurrentTransport>(timeout);
 }
 
 }  // namespace ttnn_ccl::cpu

@@ -3,7 +3,7 @@
 
 #include "runtime/cpu/isa.hpp"
 #include "runtime/cpu/transfer.hpp"
-#include "runtime/executor.hpp"
+#include "runtime/launch.hpp"
 
 namespace ttnn_ccl::cpu {
 

@@ -1,19 +1,16 @@
 #include "runtime/cpu/isa.hpp"
 
-#include <atomic>
 #include <cstdlib>
+#include <string_view>
 
 #include "core/error.hpp"
 
 namespace ttnn_ccl::cpu {
-namespace {
 
 using kernels::cpu::KernelSet;
 
-std::atomic<const KernelSet*> selected = nullptr;
-
-/// Checks the features that CMakeLists.txt turns on for each set.
-std::vector<const KernelSet*> runnable() {
+// Checks the features that cmake/CpuKernels.cmake turns on for each set.
+std::vector<const KernelSet*> runnable_kernels() {
   std::vector sets{&kernels::cpu::kBaselineKernels};
 #ifdef __x86_64__
   if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("f16c")) return sets;
@@ -26,32 +23,20 @@ std::vector<const KernelSet*> runnable() {
   return sets;
 }
 
-}  // namespace
-
-std::vector<std::string> available_isas() {
-  std::vector<std::string> names;
-  for (const KernelSet* set : runnable()) names.emplace_back(set->name);
-  return names;
-}
-
-void select_isa(std::string_view name) {
+static const KernelSet& choose_kernels() {
+  const char* name = std::getenv("TTNN_CCL_ISA");  // NOLINT(concurrency-mt-unsafe)
+  if (name == nullptr || *name == '\0') return *runnable_kernels().back();
   std::string choices;
-  for (const KernelSet* set : runnable()) {
-    if (name == set->name) {
-      selected = set;
-      return;
-    }
+  for (const KernelSet* set : runnable_kernels()) {
+    if (std::string_view(name) == set->name) return *set;
     choices += concat(choices.empty() ? "" : ", ", set->name);
   }
   fail("TTNN_CCL_ISA: this CPU has no instruction set '", name, "'; use one of ", choices);
 }
 
 const KernelSet& active_kernels() {
-  if (selected == nullptr) {
-    const char* name = std::getenv("TTNN_CCL_ISA");  // NOLINT(concurrency-mt-unsafe)
-    select_isa(name != nullptr && *name != '\0' ? name : runnable().back()->name);
-  }
-  return *selected;
+  static const KernelSet& chosen = choose_kernels();
+  return chosen;
 }
 
 }  // namespace ttnn_ccl::cpu

@@ -90,7 +90,8 @@ class Cache {
     shrink_to(capacity_);
   }
 
-  void shrink_to(std::int64_t bytes) {
+  /// Returns the bytes that it has given back.
+  std::int64_t shrink_to(std::int64_t bytes) {
     std::list<Mapping> evicted;
     {
       const std::scoped_lock lock(process_mutex());
@@ -99,12 +100,12 @@ class Cache {
         evicted.splice(evicted.end(), idle_, std::prev(idle_.end()));
       }
     }
-    for (const Mapping& mapping : evicted) munmap(mapping.data, mapping.bytes);
-  }
-
-  std::int64_t bytes() const {
-    const std::scoped_lock lock(process_mutex());
-    return idle_bytes_;
+    std::int64_t released = 0;
+    for (const Mapping& mapping : evicted) {
+      munmap(mapping.data, mapping.bytes);
+      released += mapping.bytes;
+    }
+    return released;
   }
 
  private:
@@ -151,8 +152,6 @@ std::int64_t shard_pitch(std::int64_t bytes) {
   return pitch >= 8192 && pitch % 1024 == 0 ? pitch + kStagger : pitch;
 }
 
-std::int64_t cached_bytes() { return cache().bytes(); }
-
-void release_cached_memory() { cache().shrink_to(0); }
+std::int64_t release_cached_memory() { return cache().shrink_to(0); }
 
 }  // namespace ttnn_ccl::cpu

@@ -15,7 +15,7 @@ std::shared_ptr<std::byte> allocate(std::int64_t bytes);
 /// The distance from a shard of this size to the next one in the same allocation.
 std::int64_t shard_pitch(std::int64_t bytes);
 
-std::int64_t cached_bytes();
-void release_cached_memory();
+/// Gives the freed blocks back to the system, and returns their bytes.
+std::int64_t release_cached_memory();
 
 }  // namespace ttnn_ccl::cpu

@@ -36,10 +36,10 @@ bool is_streamed(const RankCall& call, const Chunk& chunk, const Step& step) {
 
 }  // namespace
 
-RankRunner::RankRunner(const Arena& arena, int rank, Hooks hooks)
+RankRunner::RankRunner(const Arena& arena, int rank, Check check)
     : arena_(arena),
       rank_(rank),
-      hooks_(std::move(hooks)),
+      check_(std::move(check)),
       rounds_(arena.layout().lanes),
       signals_(rounds_.size() * arena.layout().ranks),
       waits_(signals_.size()) {}
@@ -92,7 +92,7 @@ void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
     if (!at.is_slot()) return call.shard(at);
     // A core that writes the lines it has just read need not fetch them from its peer first.
     std::byte* const slots =
-        call.program.has_twin_slots()
+        call.program.has_swappable_slots()
             ? arena_.slots(in_arena(round % 2 == 0 ? at.rank : 1 - at.rank), lane, 0)
             : arena_.slots(in_arena(at.rank), lane, round);
     return slots + at.slot * slot_bytes;
@@ -100,11 +100,10 @@ void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
 
   for (const Step& step :
        call.program.program().steps[(rank_ - call.first_peer) / call.peer_stride]) {
-    if (step.kind == Step::Kind::Signal) {
+    if (step.kind == StepKind::Signal) {
       for (const int peer : step.peers) signal(lane, in_arena(peer));
-    } else if (step.kind == Step::Kind::Wait) {
+    } else if (step.kind == StepKind::Wait) {
       for (const int peer : step.peers) wait(lane, in_arena(peer));
-      if (hooks_.after_wait) hooks_.after_wait();
     } else {
       const Chunk& chunk = call.chunks[step.chunk];
       const Range elements = slice_of(chunk.count, piece_length, piece);
@@ -143,7 +142,7 @@ void RankRunner::wait(int lane, int peer) {
   if (arena_.wait(lane, peer, rank_, value, kCheckEvery)) return;
   const auto start = std::chrono::steady_clock::now();
   do {
-    hooks_.check(peer, std::chrono::steady_clock::now() - start);
+    check_(peer, std::chrono::steady_clock::now() - start);
   } while (!arena_.wait(lane, peer, rank_, value, kCheckEvery));
 }
 

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "runtime/cpu/arena.hpp"
-#include "runtime/executor.hpp"
+#include "runtime/launch.hpp"
 
 namespace ttnn_ccl::cpu {
 
@@ -35,14 +35,10 @@ struct RankCall {
 /// Runs the steps of one rank, while its peers run theirs over the same arena.
 class RankRunner {
  public:
-  struct Hooks {
-    /// Called about every 50 ms during a wait for `peer`. Throws to give up.
-    std::function<void(int peer, std::chrono::steady_clock::duration waited)> check;
-    /// If set, called after every wait.
-    std::function<void()> after_wait{};
-  };
+  /// Called about every 50 ms during a wait for `peer`. It throws to give up.
+  using Check = std::function<void(int peer, std::chrono::steady_clock::duration waited)>;
 
-  RankRunner(const Arena& arena, int rank, Hooks hooks);
+  RankRunner(const Arena& arena, int rank, Check check);
 
   /// The least Arena::Layout::set_bytes in which `program` moves `elements` of a chunk at a time.
   static std::int64_t set_bytes_for(const VerifiedProgram& program, DType dtype,
@@ -64,7 +60,7 @@ class RankRunner {
 
   Arena arena_;
   int rank_;
-  Hooks hooks_;
+  Check check_;
   std::vector<std::uint64_t> rounds_;  // By lane.
   // By lane and peer. Both ends count alike, since every signal is waited for.
   std::vector<std::uint64_t> signals_;

@@ -2,7 +2,7 @@
 // program passes from device to device stays in registers, so each byte is read and written once.
 #include <algorithm>
 
-#include "runtime/cpu/executors.hpp"
+#include "runtime/cpu/cpu.hpp"
 #include "runtime/cpu/flows.hpp"
 #include "runtime/cpu/threads.hpp"
 
@@ -11,11 +11,12 @@ namespace {
 
 using kernels::cpu::kLineBytes;
 
+constexpr std::int64_t kLongTile = std::int64_t{64} << 10;
+constexpr std::int64_t kShortTile = std::int64_t{2} << 10;
+
 /// Long tiles suit the prefetcher. Where chunks interleave in short rows, short tiles let the next
 /// chunk find the shared pages and lines still cached.
 std::int64_t tile_count(const Launch& launch) {
-  constexpr std::int64_t kLongTile = std::int64_t{64} << 10;
-  constexpr std::int64_t kShortTile = std::int64_t{2} << 10;
   const std::int64_t size = element_size(launch.dtype);
   std::int64_t tiles = 1;
   for (const Chunk& chunk : launch.chunks) {
@@ -75,9 +76,10 @@ void run_fused(const Launch& launch, const Fusion& fusion) {
     parallel_for(batches * shares, cost, [&](std::int64_t task) {
       const Range rows = slice_of(first.rows, batch, task / shares);
       const Range ranks = slice_of(size, ranks_per_task, task % shares);
-      Flow flow = launch.program->flows().front();  // Direct sums are alike for all chunks.
-      flow.first_receiver = static_cast<std::int16_t>(ranks.end - 1);
-      flow.receivers = 1;
+      // A direct sum, which is alike for all chunks.
+      const Flow flow{.rising = static_cast<std::int16_t>(size),
+                      .sources = static_cast<std::int16_t>(size),
+                      .first_receiver = static_cast<std::int16_t>(ranks.end - 1)};
       run_flow(launch, group, flow, whole, {rows.begin * first.width, rows.end * first.width},
                false);
       const std::byte* sum = launch.output(group, flow.first_receiver);
@@ -90,7 +92,7 @@ void run_fused(const Launch& launch, const Fusion& fusion) {
   }
 }
 
-class TiledExecutor final : public Executor {
+class TiledTransport final : public Transport {
  public:
   void run(const Launch& launch) override {
     active_kernels();  // A bad TTNN_CCL_ISA must fail here, as a task may not throw.
@@ -100,6 +102,25 @@ class TiledExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> make_tiled_executor() { return std::make_unique<TiledExecutor>(); }
+std::unique_ptr<Transport> make_tiled_transport() { return std::make_unique<TiledTransport>(); }
+
+void run(const Batch& batch) {
+  const auto ranks = static_cast<int>(batch.inputs.size());
+  const auto reduction = kernels::make_reduction(batch.dtype, batch.op, ranks);
+  for (const Batch::Task& task : batch.tasks) {
+    const Flow& flow = task.flow;
+    Transfer transfer(active_kernels(), batch.dtype, {reduction, flow.order, flow.rising});
+    for (int i = 0; i < flow.sources; ++i) {
+      transfer.add_source(Buffer::Input, batch.inputs[flow.source_rank(i, ranks)]);
+    }
+    transfer.add_destination(Buffer::Output, batch.output);
+    const std::int64_t bytes = task.chunk.count * element_size(batch.dtype);
+    const std::int64_t tiles = ceil_div(bytes, kLongTile);
+    parallel_for(tiles, bytes * (flow.sources + 1), [&](std::int64_t tile) {
+      const Range elements = tile_of(task.chunk, tile, tiles);
+      if (elements.size() > 0) transfer.run(task.chunk, elements, false);
+    });
+  }
+}
 
 }  // namespace ttnn_ccl::cpu

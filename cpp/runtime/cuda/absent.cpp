@@ -25,15 +25,21 @@ void copy(int /*gpu*/, void* /*to*/, const void* /*from*/, std::int64_t /*bytes*
   fail(why_unusable());
 }
 
-std::unique_ptr<Executor> make_tiled_executor(int /*gpu*/) { fail(why_unusable()); }
+void synchronize(int /*gpu*/) { fail(why_unusable()); }
 
-std::unique_ptr<Executor> make_concurrent_executor(const std::vector<int>& /*gpus*/,
-                                                   int /*devices*/,
-                                                   std::chrono::milliseconds /*timeout*/) {
+void run(const Batch& /*batch*/, int /*gpu*/, Stream /*stream*/, bool /*may_start_early*/) {
   fail(why_unusable());
 }
 
-std::unique_ptr<Executor> make_ipc_executor(shm::Group& /*group*/, int /*gpu*/) {
+std::unique_ptr<Transport> make_tiled_transport(int /*gpu*/) { fail(why_unusable()); }
+
+std::unique_ptr<Transport> make_concurrent_transport(const std::vector<int>& /*gpus*/,
+                                                     int /*devices*/,
+                                                     std::chrono::milliseconds /*timeout*/) {
+  fail(why_unusable());
+}
+
+std::unique_ptr<Transport> make_ipc_transport(shm::Group& /*group*/, int /*gpu*/) {
   fail(why_unusable());
 }
 

@@ -24,7 +24,6 @@ bool runs_hopper_code(int gpu);
 /// counts as open.
 bool peers_can_access(const std::byte* memory);
 
-void synchronize(int gpu);
 bool is_capturing(cudaStream_t stream);
 
 /// Held from the first launch of a concurrent call to its last, and by whatever makes the driver

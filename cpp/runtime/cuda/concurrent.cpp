@@ -46,9 +46,9 @@ bool has_countable_packs(const Chunk& bytes) {
   });
 }
 
-class ConcurrentExecutor final : public Executor {
+class ConcurrentTransport final : public Transport {
  public:
-  ConcurrentExecutor(const std::vector<int>& gpus, int devices, std::chrono::milliseconds timeout)
+  ConcurrentTransport(const std::vector<int>& gpus, int devices, std::chrono::milliseconds timeout)
       : gpus_(gpus.begin(), gpus.end()),
         several_launches_(gpus.size() > 1),
         timeout_(timeout),
@@ -56,7 +56,7 @@ class ConcurrentExecutor final : public Executor {
         launcher_(gpus, devices) {}
 
   /// `peers` keeps the time, and says who was late, so the kernels' own limit is only a backstop.
-  explicit ConcurrentExecutor(Peers& peers)
+  explicit ConcurrentTransport(Peers& peers)
       : gpus_{peers.gpu()},
         several_launches_(true),
         first_device_(peers.options().rank),
@@ -65,7 +65,9 @@ class ConcurrentExecutor final : public Executor {
         workspace_({peers.gpu()}, &peers),
         launcher_({peers.gpu()}, 1) {}
 
-  void abandon() override { std::atomic_ref(workspace_.status()->failed).store(1); }
+  void poison(const std::string& /*reason*/) override {
+    std::atomic_ref(workspace_.status()->failed).store(1);
+  }
 
   bool takes_zero_copy(const Launch& launch) const override {
     if (is_one_of_several_processes_) return false;
@@ -96,11 +98,6 @@ class ConcurrentExecutor final : public Executor {
     for (const int gpu : gpus_) cuda::synchronize(gpu);
     if (!lock.owns_lock()) lock.lock();
     raise_failure();
-  }
-
-  void set_delay(Delay delay) override {
-    const std::scoped_lock lock(mutex_);
-    delay_ = delay;
   }
 
  private:
@@ -165,8 +162,6 @@ class ConcurrentExecutor final : public Executor {
     schedule.widening = accumulator_size(launch.dtype) / element_size(launch.dtype);
     schedule.slot_set_bytes = workspace_.slot_set_bytes();
     schedule.max_lanes = workspace_.max_lanes();
-    schedule.delayed_device = delay_.device;
-    schedule.delay_ns = std::chrono::nanoseconds(delay_.length).count();
     schedule.timeout_ns = std::chrono::nanoseconds(timeout_).count();
     schedule.status = workspace_.status();
     fit_pieces(launch, schedule);
@@ -217,18 +212,17 @@ class ConcurrentExecutor final : public Executor {
   std::mutex mutex_;
   Workspace workspace_;
   Launcher launcher_;
-  Delay delay_;
 };
 
 }  // namespace
 
-std::unique_ptr<Executor> make_concurrent_executor(Peers& peers) {
-  return std::make_unique<ConcurrentExecutor>(peers);
+std::unique_ptr<Transport> make_concurrent_transport(Peers& peers) {
+  return std::make_unique<ConcurrentTransport>(peers);
 }
 
-std::unique_ptr<Executor> make_concurrent_executor(const std::vector<int>& gpus, int devices,
-                                                   std::chrono::milliseconds timeout) {
-  return std::make_unique<ConcurrentExecutor>(gpus, devices, timeout);
+std::unique_ptr<Transport> make_concurrent_transport(const std::vector<int>& gpus, int devices,
+                                                     std::chrono::milliseconds timeout) {
+  return std::make_unique<ConcurrentTransport>(gpus, devices, timeout);
 }
 
 }  // namespace ttnn_ccl::cuda

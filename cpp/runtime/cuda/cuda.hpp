@@ -1,13 +1,15 @@
 // The CUDA backend, without CUDA's headers. A build without nvcc gets these from absent.cpp.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
 
-#include "runtime/executor.hpp"
+#include "runtime/batch.hpp"
+#include "runtime/transport.hpp"
 
 namespace ttnn_ccl::shm {
 class Group;
@@ -38,14 +40,19 @@ std::shared_ptr<void> allocate_mapped(int gpu, std::size_t bytes);
 /// Copies to or from `gpu` after the work on its default stream, and waits for the copy.
 void copy(int gpu, void* to, const void* from, std::int64_t bytes);
 
-std::unique_ptr<Executor> make_tiled_executor(int gpu);
+void synchronize(int gpu);
+
+/// With `may_start_early`, the kernels start up while the one before them is still running.
+void run(const Batch& batch, int gpu, Stream stream, bool may_start_early = false);
+
+std::unique_ptr<Transport> make_tiled_transport(int gpu);
 
 /// `gpus` has one entry that all devices share, or one for each device.
-std::unique_ptr<Executor> make_concurrent_executor(const std::vector<int>& gpus, int devices,
-                                                   std::chrono::milliseconds timeout);
+std::unique_ptr<Transport> make_concurrent_transport(const std::vector<int>& gpus, int devices,
+                                                     std::chrono::milliseconds timeout);
 
 /// For this process's rank of `group`. All ranks must call this together.
-std::unique_ptr<Executor> make_ipc_executor(shm::Group& group, int gpu);
+std::unique_ptr<Transport> make_ipc_transport(shm::Group& group, int gpu);
 
 /// Throws, in the name of `op`, if a graph is being captured on `stream`.
 void refuse_capture(std::string_view op, int gpu, Stream stream);

@@ -2,16 +2,20 @@
 #pragma once
 
 #include <cuda.h>
-#include <dlfcn.h>
 
 #include "core/error.hpp"
+#include "runtime/cuda/api.hpp"
 
 namespace ttnn_ccl::cuda {
 
 template <class Function>
 Function* from_driver(const char* name) {
-  void* driver = dlopen("libcuda.so.1", RTLD_LAZY);
-  void* function = driver == nullptr ? nullptr : dlsym(driver, name);
+  void* function = nullptr;
+#if CUDART_VERSION >= 12050  // From here on, the call without a version is on its way out.
+  check(cudaGetDriverEntryPointByVersion(name, &function, 12000, cudaEnableDefault), name);
+#else
+  check(cudaGetDriverEntryPoint(name, &function, cudaEnableDefault), name);
+#endif
   if (function == nullptr) fail<Error>("the CUDA driver lacks ", name, "; update it");
   return reinterpret_cast<Function*>(function);
 }

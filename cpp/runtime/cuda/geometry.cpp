@@ -12,10 +12,9 @@ Chunk in_bytes(const Chunk& chunk, DType dtype) {
   return {chunk.count * size, scaled(chunk.input), scaled(chunk.output)};
 }
 
-std::int64_t address_bits(const Launch& launch) {
+std::int64_t address_bits(std::span<std::byte* const> shards) {
   std::int64_t bits = 0;
-  for (const std::byte* input : launch.inputs) bits |= bits_of(input);
-  for (const std::byte* output : launch.outputs) bits |= bits_of(output);
+  for (const std::byte* shard : shards) bits |= bits_of(shard);
   return bits;
 }
 

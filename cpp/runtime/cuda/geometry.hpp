@@ -5,7 +5,7 @@
 #include <cstdint>
 
 #include "kernels/cuda/launch.hpp"
-#include "runtime/executor.hpp"
+#include "runtime/launch.hpp"
 
 namespace ttnn_ccl::cuda {
 
@@ -16,7 +16,10 @@ inline std::int64_t bits_of(const void* address) {
 }
 
 /// The bits of all shards' addresses, or-ed together.
-std::int64_t address_bits(const Launch& launch);
+std::int64_t address_bits(std::span<std::byte* const> shards);
+inline std::int64_t address_bits(const Launch& launch) {
+  return address_bits(launch.inputs) | address_bits(launch.outputs);
+}
 
 /// The largest power of two, up to a pack, to which every row of `bytes` is aligned in every shard.
 int access_bytes(const Chunk& bytes, std::int64_t address_bits);

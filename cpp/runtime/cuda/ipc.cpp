@@ -3,8 +3,6 @@
 // Ranks with a GPU each run the concurrent kernels, over workspaces that they share by CUDA IPC.
 // Processes on one GPU take turns at it, so a kernel that spins only keeps its peer from running.
 // There the stream waits instead: see staged.cpp.
-#include <algorithm>
-#include <cstring>
 #include <set>
 
 #include "core/error.hpp"
@@ -14,31 +12,26 @@ namespace ttnn_ccl::cuda {
 namespace {
 
 bool any_share_a_gpu(shm::Group& group, int gpu) {
-  cudaDeviceProp properties{};
-  check(cudaGetDeviceProperties(&properties, gpu), "describing a GPU");
-  std::array<std::int64_t, 2> uuid{};
-  std::memcpy(uuid.data(), &properties.uuid, sizeof uuid);
-  group.meet(shm::Signature("finding the GPUs"), uuid);
-  std::set<std::pair<std::int64_t, std::int64_t>> distinct;
-  for (int rank = 0; rank < group.options().size; ++rank) {
-    distinct.emplace(group.words_of(rank)[0], group.words_of(rank)[1]);
-  }
+  const auto own = static_cast<std::int64_t>(std::hash<std::string>{}(group.options().gpu_id(gpu)));
+  group.agree(Signature("finding the GPUs"), {&own, 1});
+  std::set<std::int64_t> distinct;
+  for (int rank = 0; rank < group.options().size; ++rank) distinct.insert(group.words_of(rank)[0]);
   return std::ssize(distinct) < group.options().size;
 }
 
-class IpcExecutor final : public Executor {
+class IpcTransport final : public Transport {
  public:
-  IpcExecutor(shm::Group& group, int gpu) : group_(group), gpu_(gpu), peers_(group, gpu) {
+  IpcTransport(shm::Group& group, int gpu) : group_(group), gpu_(gpu), peers_(group, gpu) {
     const DeviceGuard guard(gpu);
-    const bool spins = !any_share_a_gpu(group, gpu) || group.options().spins_on_one_gpu;
-    kernels_ = spins ? make_concurrent_executor(peers_) : make_staged_executor(peers_);
+    kernels_ = any_share_a_gpu(group, gpu) ? make_staged_transport(peers_)
+                                           : make_concurrent_transport(peers_);
     ended_ = make_event();
-    peers_.watch([this] { kernels_->abandon(); });
+    peers_.watch([this] { kernels_->poison("the group has failed"); });
   }
 
-  ~IpcExecutor() override { peers_.finish(); }
-  IpcExecutor(const IpcExecutor&) = delete;
-  IpcExecutor& operator=(const IpcExecutor&) = delete;
+  ~IpcTransport() override { peers_.finish(); }
+  IpcTransport(const IpcTransport&) = delete;
+  IpcTransport& operator=(const IpcTransport&) = delete;
 
   void run(const Launch& launch) override {
     if (launch.gpu != gpu_) {
@@ -72,7 +65,7 @@ class IpcExecutor final : public Executor {
   shm::Group& group_;
   int gpu_;
   Peers peers_;
-  std::unique_ptr<Executor> kernels_;
+  std::unique_ptr<Transport> kernels_;
   OwnedEvent ended_;
   cudaStream_t last_stream_ = nullptr;
 };
@@ -87,9 +80,9 @@ void refuse_capture(std::string_view op, int gpu, Stream stream) {
        "outside the capture");
 }
 
-std::unique_ptr<Executor> make_ipc_executor(shm::Group& group, int gpu) {
+std::unique_ptr<Transport> make_ipc_transport(shm::Group& group, int gpu) {
   require_usable(gpu);
-  return std::make_unique<IpcExecutor>(group, gpu);
+  return std::make_unique<IpcTransport>(group, gpu);
 }
 
 }  // namespace ttnn_ccl::cuda

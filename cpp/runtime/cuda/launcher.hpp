@@ -6,7 +6,7 @@
 
 #include "kernels/cuda/concurrent.hpp"
 #include "runtime/cuda/api.hpp"
-#include "runtime/executor.hpp"
+#include "runtime/launch.hpp"
 
 namespace ttnn_ccl::cuda {
 
@@ -33,7 +33,7 @@ class Launcher {
     OwnedStream side_stream{};
     OwnedEvent joined{};
   };
-  struct Site {
+  struct PerGpu {
     int gpu;
     bool hopper = false;           ///< Found beforehand, as asking may load kernels and wait.
     std::vector<Part> apart{};     ///< A launch for each device.
@@ -43,7 +43,7 @@ class Launcher {
     cudaStream_t last_stream = nullptr;
   };
 
-  std::vector<Site> sites_;
+  std::vector<PerGpu> per_gpu_;
 };
 
 }  // namespace ttnn_ccl::cuda

@@ -42,7 +42,7 @@ void append(std::vector<Page>& pages, FlatStep step, const std::vector<FlatOpera
   step.first_operand = operand_count(page);
   std::ranges::copy(operands, page.operands + step.first_operand);
   page.steps[page.step_count++] = step;
-  for (int i = page.step_count - 1; i >= 0 && page.steps[i].kind == Step::Kind::Reduce; --i) {
+  for (int i = page.step_count - 1; i >= 0 && page.steps[i].kind == StepKind::Reduce; --i) {
     ++page.steps[i].stage_steps;
   }
 }
@@ -59,7 +59,7 @@ std::vector<Page> pages_of(const std::vector<Step>& steps, const PartialsBefore&
                             static_cast<std::uint16_t>(slot), partials_before[rank][slot]});
       }
     }
-    auto& counts = step.kind == Step::Kind::Signal ? signals : waits;
+    auto& counts = step.kind == StepKind::Signal ? signals : waits;
     for (const int peer : step.peers) {
       operands.push_back({{}, static_cast<std::uint8_t>(peer), ++counts[peer], 0});
     }

@@ -20,12 +20,12 @@ void check_driver(CUresult result) {
 }
 
 void write_value(cudaStream_t stream, std::uintptr_t address, std::uint32_t value) {
-  static auto* const write = from_driver<decltype(cuStreamWriteValue32)>("cuStreamWriteValue32_v2");
+  static auto* const write = from_driver<decltype(cuStreamWriteValue32)>("cuStreamWriteValue32");
   check_driver(write(stream, address, value, CU_STREAM_WRITE_VALUE_DEFAULT));
 }
 
 void wait_for_value(cudaStream_t stream, std::uintptr_t address, std::uint32_t value) {
-  static auto* const wait = from_driver<decltype(cuStreamWaitValue32)>("cuStreamWaitValue32_v2");
+  static auto* const wait = from_driver<decltype(cuStreamWaitValue32)>("cuStreamWaitValue32");
   check_driver(wait(stream, address, value, CU_STREAM_WAIT_VALUE_GEQ));
 }
 
@@ -60,14 +60,14 @@ Peers::~Peers() {
 }
 
 std::vector<std::byte*> Peers::share(std::byte* own, std::int64_t bytes) {
-  using Words = std::array<std::int64_t, sizeof(cudaIpcMemHandle_t) / sizeof(std::int64_t)>;
+  using HandleWords = std::array<std::int64_t, sizeof(cudaIpcMemHandle_t) / sizeof(std::int64_t)>;
   constexpr const char* kDoing =
       "sharing GPU memory between processes (TTNN_CCL_TRANSPORT=torch does without)";
   cudaIpcMemHandle_t handle{};
   check(cudaIpcGetMemHandle(&handle, own), kDoing);
-  shm::Signature signature("sharing GPU memory");
+  Signature signature("sharing GPU memory");
   signature.count = bytes;
-  group_.meet(signature, std::bit_cast<Words>(handle));
+  group_.agree(signature, std::bit_cast<HandleWords>(handle));
 
   std::vector<std::byte*> all(options().size, own);
   for (int rank = 0; rank < options().size; ++rank) {
@@ -77,12 +77,12 @@ std::vector<std::byte*> Peers::share(std::byte* own, std::int64_t bytes) {
     check(cudaIpcOpenMemHandle(&memory, handle, cudaIpcMemLazyEnablePeerAccess), kDoing);
     all[rank] = static_cast<std::byte*>(opened_.emplace_back(memory));
   }
-  group_.meet(signature);  // No kernel may start to wait for a rank that could not open a handle.
+  group_.agree(signature);  // No kernel may start to wait for a rank that could not open a handle.
   return all;
 }
 
 int Peers::least(int own) {
-  group_.meet(shm::Signature("sizing the GPUs' workspaces"), std::array<std::int64_t, 1>{own});
+  group_.agree(Signature("sizing the GPUs' workspaces"), std::array<std::int64_t, 1>{own});
   for (int rank = 0; rank < options().size; ++rank) {
     own = std::min(own, static_cast<int>(group_.words_of(rank)[0]));
   }

@@ -59,7 +59,7 @@ class Peers {
   std::jthread watcher_;
 };
 
-std::unique_ptr<Executor> make_concurrent_executor(Peers& peers);
-std::unique_ptr<Executor> make_staged_executor(Peers& peers);
+std::unique_ptr<Transport> make_concurrent_transport(Peers& peers);
+std::unique_ptr<Transport> make_staged_transport(Peers& peers);
 
 }  // namespace ttnn_ccl::cuda

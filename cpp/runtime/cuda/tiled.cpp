@@ -13,31 +13,53 @@ namespace {
 
 using kernels::cuda::Queue;
 
+constexpr const char* kDoing = "launching a collective";
+
+/// Collects tasks, and launches a kernel whenever its argument is full.
 template <int kCapacity>
-cudaError_t launch_collective(const Launch& launch, Queue queue) {
-  kernels::cuda::TiledCall<kCapacity> call;
-  call.group_size = launch.groups.size;
-  call.reduction = kernels::make_reduction(launch.dtype, launch.op, launch.groups.size);
-  std::ranges::copy(launch.inputs, call.inputs);
-  std::ranges::copy(launch.outputs, call.outputs);
-  const std::int64_t addresses = address_bits(launch);
+class Tasks {
+ public:
+  Tasks(DType dtype, ReduceType op, int group_size, std::span<std::byte* const> inputs,
+        std::span<std::byte* const> outputs, Queue queue)
+      : queue_(queue), address_bits_(address_bits(inputs) | address_bits(outputs)) {
+    call_.group_size = group_size;
+    call_.reduction = kernels::make_reduction(dtype, op, group_size);
+    std::ranges::copy(inputs, call_.inputs);
+    std::ranges::copy(outputs, call_.outputs);
+  }
+
+  void add(const Chunk& bytes, const Flow& flow, int first_device) {
+    if (bytes.count == 0) return;
+    if (call_.task_count == kCapacity) launch();
+    call_.tasks[call_.task_count++] = {
+        .bytes = bytes,
+        .flow = flow,
+        .first_device = static_cast<std::int16_t>(first_device),
+        .access_bytes = static_cast<std::int16_t>(access_bytes(bytes, address_bits_))};
+  }
+
+  void launch() {
+    check(kernels::cuda::launch(call_, queue_), kDoing);
+    call_.task_count = 0;
+  }
+
+ private:
+  kernels::cuda::TiledCall<kCapacity> call_;
+  Queue queue_;
+  std::int64_t address_bits_;
+};
+
+template <int kCapacity>
+void launch_collective(const Launch& launch, Queue queue) {
+  const int size = launch.groups.size;
+  Tasks<kCapacity> tasks(launch.dtype, launch.op, size, launch.inputs, launch.outputs, queue);
   for (int group = 0; group < launch.groups.count; ++group) {
     for (int index = 0; index < launch.chunks_per_group(); ++index) {
-      const Chunk bytes = in_bytes(launch.chunks_of(group)[index], launch.dtype);
-      if (bytes.count == 0) continue;
-      if (call.task_count == kCapacity) {  // Only an all_to_all has more chunks than devices.
-        if (const auto status = kernels::cuda::launch(call, queue); status != cudaSuccess)
-          return status;
-        call.task_count = 0;
-      }
-      call.tasks[call.task_count++] = {
-          .bytes = bytes,
-          .flow = launch.program->flows()[index],
-          .first_device = static_cast<std::int16_t>(group * launch.groups.size),
-          .access_bytes = static_cast<std::int16_t>(access_bytes(bytes, addresses))};
+      tasks.add(in_bytes(launch.chunks_of(group)[index], launch.dtype),
+                launch.program->flows()[index], group * size);
     }
   }
-  return kernels::cuda::launch(call, queue);
+  tasks.launch();
 }
 
 template <int kCapacity>
@@ -64,9 +86,9 @@ cudaError_t launch_fused(const Launch& launch, const Fusion& fusion, int multipr
   return kernels::cuda::launch(call, queue);
 }
 
-class TiledExecutor final : public Executor {
+class TiledTransport final : public Transport {
  public:
-  explicit TiledExecutor(int gpu)
+  explicit TiledTransport(int gpu)
       : gpu_(gpu),
         multiprocessors_(require_usable(gpu).multiprocessors),
         hopper_(runs_hopper_code(gpu)) {}
@@ -75,9 +97,8 @@ class TiledExecutor final : public Executor {
     const DeviceGuard guard(gpu_);
     const Queue queue{static_cast<cudaStream_t>(launch.streams.front()), hopper_};
     with_capacity(launch, [&](auto capacity) {
-      check(launch.fusion ? launch_fused<capacity>(launch, *launch.fusion, multiprocessors_, queue)
-                          : launch_collective<capacity>(launch, queue),
-            "launching a collective");
+      if (!launch.fusion) return launch_collective<capacity>(launch, queue);
+      check(launch_fused<capacity>(launch, *launch.fusion, multiprocessors_, queue), kDoing);
     });
   }
 
@@ -91,8 +112,23 @@ class TiledExecutor final : public Executor {
 
 }  // namespace
 
-std::unique_ptr<Executor> make_tiled_executor(int gpu) {
-  return std::make_unique<TiledExecutor>(gpu);
+void run(const Batch& batch, int gpu, Stream stream, bool may_start_early) {
+  const DeviceGuard guard(gpu);
+  with_capacity(batch.inputs.size(), [&](auto capacity) {
+    Tasks<capacity> tasks(batch.dtype, batch.op, static_cast<int>(batch.inputs.size()),
+                          batch.inputs, {&batch.output, 1},
+                          {static_cast<cudaStream_t>(stream), may_start_early});
+    for (auto [chunk, flow] : batch.tasks) {
+      flow.first_receiver = 0;
+      flow.receivers = 1;
+      tasks.add(in_bytes(chunk, batch.dtype), flow, 0);
+    }
+    tasks.launch();
+  });
+}
+
+std::unique_ptr<Transport> make_tiled_transport(int gpu) {
+  return std::make_unique<TiledTransport>(gpu);
 }
 
 }  // namespace ttnn_ccl::cuda

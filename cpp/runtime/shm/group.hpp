@@ -9,7 +9,7 @@
 
 #include "runtime/cpu/rank_runner.hpp"
 #include "runtime/shm/segment.hpp"
-#include "runtime/shm/signature.hpp"
+#include "runtime/signature.hpp"
 
 namespace ttnn_ccl::shm {
 
@@ -21,8 +21,8 @@ struct GroupOptions {
   int cores = 0;
   /// Called about every 50 ms during a wait, and at a signal. Throws to give up.
   std::function<void()> on_wait{};
-  /// Has kernels wait for each other even on one GPU. It is slow, but tests what several run.
-  bool spins_on_one_gpu = false;
+  /// A name for a GPU that is the same in every process, whatever ordinal each knows it by.
+  std::function<std::string(int gpu)> gpu_id{};
 };
 
 /// One rank's view of the processes that share a Segment: how they agree on a call, and how they
@@ -37,16 +37,13 @@ class Group {
   const GroupOptions& options() const { return options_; }
   cpu::RankRunner& runner() { return runner_; }
 
-  /// The most words that a rank may bring to a meeting.
-  static constexpr int kMaxWords = 2 * kMaxDevices;
-
-  /// Waits until every rank has come with the same signature. No rank is then in an earlier call.
-  void meet(const Signature& signature, std::span<const std::int64_t> words = {});
-  /// What `rank` brought. Valid until this rank's next meeting.
+  /// A barrier at which the ranks compare their signatures, and which throws unless all are equal.
+  /// No rank is then in an earlier call.
+  void agree(const Signature& signature, std::span<const std::int64_t> words = {});
+  /// What `rank` gave to that. They are valid until this rank's next barrier.
   std::span<const std::int64_t> words_of(int rank) const;
-  /// After this, the others no longer need this process for the call that it last met for.
+  /// After this, the others no longer need this process for the call that it last agreed on.
   void leave_call();
-  /// Counts a call that was refused before its meeting, so that the next cannot stand in for it.
   void skip_call() { ++skipped_; }
 
   /// Keeps the first reason that any rank gives. All later calls, on all ranks, throw it.
@@ -61,11 +58,12 @@ class Group {
 
  private:
   struct Failure;
-  struct Seat;
+  struct RankState;
   struct Layout;
 
   Failure& failure() const;
-  Seat& seat(int rank) const;
+  RankState& state_of(int rank) const;
+  Header& header_of(int rank) const;
   void check_on(int peer, std::chrono::steady_clock::duration waited) const;
 
   GroupOptions options_;
@@ -75,7 +73,6 @@ class Group {
   Signature current_;
   std::uint64_t calls_ = 0;
   std::atomic<std::uint64_t> skipped_ = 0;
-  std::uint64_t meetings_ = 0;
 };
 
 }  // namespace ttnn_ccl::shm

@@ -3,7 +3,6 @@
 
 #include <array>
 
-#include "runtime/cpu/isa.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "tests/cpp/support/harness.hpp"
 #include "tests/cpp/support/throws.hpp"
@@ -120,10 +119,6 @@ TEST_F(BadCall, ACopyOfTheWrongSizeOrDevice) {
   std::array<std::byte, 8> bytes{};
   EXPECT_TRUE(throws([&] { input.write(0, bytes); }, "write: 8 bytes for a shard of 96"));
   EXPECT_TRUE(throws([&] { input.read(2, bytes); }, "read: device 2 is out of range"));
-}
-
-TEST_F(BadCall, AnUnknownInstructionSet) {
-  EXPECT_TRUE(throws([] { cpu::select_isa("mmx"); }, "no instruction set 'mmx'; use one of"));
 }
 
 TEST(BadMesh, Closed) {

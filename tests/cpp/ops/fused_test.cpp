@@ -131,9 +131,15 @@ TEST_P(Fused, SumsInfinitiesNansAndSignedZerosByBits) {
 
 TEST_P(Fused, WaitsForALateDevice) {
   const Mesh mesh = open({4});
-  mesh->executor("test")->set_delay({2, std::chrono::microseconds(200)});
-  for (const std::int64_t rows : {13, 1, 0, 13}) {
-    EXPECT_TRUE(Problem(mesh, BFloat16, {rows, 128}).works(kFp8));
+  for (const int late : {0, 3}) {
+    const Delay delay(late, std::chrono::microseconds(200));
+    for (const AllReduceStrategy strategy : kStrategies) {
+      for (const std::int64_t rows : {13, 1, 0, 13}) {
+        Problem problem(mesh, BFloat16, {rows, 128});
+        problem.options.strategy = strategy;
+        EXPECT_TRUE(fuses(problem.input, kFp8, problem.options));
+      }
+    }
   }
 }
 

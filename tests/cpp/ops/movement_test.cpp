@@ -44,8 +44,8 @@ TEST(Routed, ChunksTakeTheShortestWay) {
 
 TEST(Routed, TheVerifierRefusesASenderThatNeverHearsBack) {
   Program program = build_program({Collective::Broadcast, Algorithm::Direct, 2});
-  std::erase_if(program.steps[0], [](const Step& step) { return step.kind == Step::Kind::Wait; });
-  std::erase_if(program.steps[1], [](const Step& step) { return step.kind == Step::Kind::Signal; });
+  std::erase_if(program.steps[0], [](const Step& step) { return step.kind == StepKind::Wait; });
+  std::erase_if(program.steps[1], [](const Step& step) { return step.kind == StepKind::Signal; });
   EXPECT_THROW(VerifiedProgram{program}, ProgramError);
 }
 
@@ -86,14 +86,14 @@ TEST_P(Movement, AllToAllTransposesWithMoreChunksThanAKernelsArgumentHolds) {
 TEST_P(Movement, ALateDeviceIsNamedAndTheMeshSurvives) {
   MeshOptions options = GetParam().options;
   if (options.execution != Execution::Concurrent) GTEST_SKIP() << "tiled execution never waits";
+  if (GetParam().on_gpu() && !GetParam().lists_gpus) GTEST_SKIP() << "all devices start together";
   if (GetParam().lists_gpus) options.gpus.assign(4, 0);
   options.timeout = std::chrono::milliseconds(200);
   const Mesh mesh = MeshDevice::open({4}, options);
   const Tensor input = random_tensor(mesh, DType::Int8, Shape{5});
-  mesh->executor("test")->set_delay({2, std::chrono::milliseconds(500)});
+  const Delay delay(2, std::chrono::milliseconds(500), Delay::Times::Once);
   EXPECT_TRUE(throws<CommunicationError>([&] { download(broadcast(input, 0)); },
                                          "device 2 did not answer"));
-  mesh->executor("test")->set_delay({});
   EXPECT_EQ(download(broadcast(input, 0)), std::vector(4, download(input)[0]));
 }
 

@@ -15,14 +15,14 @@ namespace {
 
 using enum Algorithm;
 using enum Collective;
-using enum Step::Kind;
+using enum StepKind;
 using Steps = std::vector<Step>;
 
 testing::AssertionResult refused(const Program& program, std::string_view reason = "") {
   return throws<ProgramError>([&] { return VerifiedProgram(program); }, reason);
 }
 
-Steps::iterator first(Steps& steps, Step::Kind kind) {
+Steps::iterator first(Steps& steps, StepKind kind) {
   return std::ranges::find(steps, kind, &Step::kind);
 }
 
@@ -34,15 +34,15 @@ Program relabelled(const ProgramKey& key, Algorithm algorithm) {
 }
 
 TEST(Verifier, LetsSlotsTradePlacesOnlyWhereTwoRanksMirrorEachOther) {
-  const auto has_twins = [](const ProgramKey& key) {
-    return VerifiedProgram(build_program(key)).has_twin_slots();
+  const auto can_swap = [](const ProgramKey& key) {
+    return VerifiedProgram(build_program(key)).has_swappable_slots();
   };
   for (const Collective collective : {AllGather, ReduceScatter, AllReduce}) {
-    EXPECT_TRUE(has_twins({collective, Direct, 2}));
-    EXPECT_FALSE(has_twins({collective, Direct, 3}));
+    EXPECT_TRUE(can_swap({collective, Direct, 2}));
+    EXPECT_FALSE(can_swap({collective, Direct, 3}));
   }
-  EXPECT_TRUE(has_twins({AllReduce, OneShot, 2}));
-  EXPECT_FALSE(has_twins({Broadcast, Direct, 2}));
+  EXPECT_TRUE(can_swap({AllReduce, OneShot, 2}));
+  EXPECT_FALSE(can_swap({Broadcast, Direct, 2}));
 }
 
 TEST(Verifier, RefusesADroppedWait) {

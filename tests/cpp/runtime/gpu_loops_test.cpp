@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 
 #include <chrono>
+#include <random>
 #include <utility>
 
 #include "tests/cpp/support/backends.hpp"
@@ -30,6 +31,21 @@ class PoolHost : public Host {
                 cudaSuccess);
       blocks->emplace_back(block, [](void* freed) { cudaFreeAsync(freed, nullptr); });
       shards.push_back(static_cast<std::byte*>(block));
+    }
+    return Tensor::borrow(std::move(mesh), dtype, std::move(shapes), std::move(shards), blocks);
+  }
+};
+
+/// Keeps device 1's shards in the host's memory, so that every step of that device is slow.
+class SlowDeviceHost : public Host {
+ public:
+  Tensor allocate(Mesh mesh, DType dtype, ShardShapes shapes) override {
+    const auto blocks = std::make_shared<std::vector<std::shared_ptr<void>>>();
+    std::vector<std::byte*> shards;
+    for (int device = 0; device < mesh->size(); ++device) {
+      const std::int64_t bytes = byte_size(shapes[device], dtype) + 1;
+      blocks->push_back(device == 1 ? cuda::allocate_mapped(0, bytes) : cuda::allocate(0, bytes));
+      shards.push_back(static_cast<std::byte*>(blocks->back().get()));
     }
     return Tensor::borrow(std::move(mesh), dtype, std::move(shapes), std::move(shards), blocks);
   }
@@ -110,7 +126,7 @@ TEST_F(GpuLoops, FollowRowsOfOnePackAndRowsLongerThanAPiece) {
 // Each lane has more than one of the longest pieces. Tiled execution is checked by the other tests.
 TEST_F(GpuLoops, TakeManyPiecesInPlaceWithALateDevice) {
   const Mesh mesh = open(2);
-  mesh->executor("test")->set_delay({1, 100us});
+  const Delay delay(1, 100us);
   const Tensor original =
       random_tensor(MeshDevice::open({2}, {.gpus = {0}}), Int64, Shape{1'200'001});
   const std::vector<Shard> expected = download(all_reduce(original));
@@ -141,6 +157,64 @@ TEST_F(GpuLoops, FinishBatchesOfRowsAfterEitherProgram) {
   }
 }
 
+TEST_F(GpuLoops, FastDevicesDoNotRunOverASlowOne) {
+  SlowDeviceHost slow;
+  const Mesh in_one_launch =
+      MeshDevice::open({3}, {.gpus = {0}, .execution = Execution::Concurrent});
+  for (const Mesh& mesh : {in_one_launch, open(3)}) {
+    const Tensor values = random_tensor(mesh, Float32, Shape{600'001});
+    const Tensor input = slow.allocate(mesh, Float32, values.shapes());
+    upload(input, download(values));
+    for (const Topology topology : kTopologies) {
+      EXPECT_TRUE(all_ops_work(input, 0, {.topology = topology, .host = &slow}));
+    }
+    EXPECT_TRUE(all_reduces(input, ReduceType::Sum, {.host = &slow}, AllReduceStrategy::OneShot));
+  }
+}
+
+// The calls are queued without a gap, so a fast device is often a whole call ahead.
+TEST_F(GpuLoops, CallsOfAnyKindFollowEachOtherWithRandomDevicesLate) {
+  const Mesh mesh = open(4);
+  const std::vector<Tensor> inputs{random_tensor(mesh, Int32, Shape{7}),
+                                   random_tensor(mesh, Int32, Shape{4096}),
+                                   random_tensor(mesh, Int32, Shape{70'001})};
+  std::vector<std::vector<Shard>> sums;
+  for (const Tensor& input : inputs) {
+    ASSERT_TRUE(all_reduces(input));
+    sums.push_back(download(all_reduce(input)));
+  }
+  std::mt19937 random(1);
+  std::vector<std::pair<std::size_t, CallOptions>> calls;
+  for (int call = 0; call < 300; ++call) {
+    auto& [pick, options] =
+        calls.emplace_back(random() % inputs.size(), every_program()[random() % 4]);
+    options.output = (options.host != nullptr ? *options.host : test_host())
+                         .allocate(mesh, Int32, inputs[pick].shapes());
+  }
+  for (const auto& [pick, options] : calls) {
+    const Delay delay(static_cast<int>(random() % 4), random() % 3 * 20us);
+    all_reduce(inputs[pick], ReduceType::Sum, options);
+  }
+  for (const auto& [pick, options] : calls)
+    ASSERT_TRUE(download(options.output.value()) == sums[pick]);
+}
+
+TEST_F(GpuLoops, ASpinThatRunsOutNamesTheLateDevice) {
+  const Mesh mesh = open(4, 200ms);
+  const Tensor input = random_tensor(mesh, Int32, Shape{4096});
+  for (const auto& [topology, strategy] : {std::pair(Topology::Direct, AllReduceStrategy::OneShot),
+                                           {Topology::Direct, AllReduceStrategy::TwoShot},
+                                           {Topology::Linear, AllReduceStrategy::Auto}}) {
+    const CallOptions options{.topology = topology};
+    ASSERT_TRUE(all_reduces(input, ReduceType::Sum, options, strategy));
+    const Delay delay(2, 1s, Delay::Times::Once);
+    const Tensor result = all_reduce(input, ReduceType::Sum, options, strategy);
+    EXPECT_TRUE(throws<CommunicationError>([&] { download(result); },
+                                           "device 2 did not answer within 200 ms"));
+  }
+  EXPECT_TRUE(all_reduces(input));
+}
+
 // On several GPUs, the others' memory could have been handed on by the time that it comes.
 TEST_F(GpuLoops, ADeviceThatComesAfterTheTimeoutWritesNothing) {
   const Mesh mesh = open(3, 100ms);
@@ -148,12 +222,11 @@ TEST_F(GpuLoops, ADeviceThatComesAfterTheTimeoutWritesNothing) {
   const Tensor output = random_tensor(mesh, Int32, Shape{3 * 64});
   const std::vector<Shard> before = download(output);
   const CallOptions options{.output = output};
-  mesh->executor("test")->set_delay({1, 500ms});
+  const Delay delay(1, 500ms, Delay::Times::Once);
   all_gather(input, 0, options);
   EXPECT_TRUE(throws<CommunicationError>([&] { mesh->synchronize(); }, "device 1 did not answer"));
   EXPECT_EQ(download(output), before);
 
-  mesh->executor("test")->set_delay({});
   EXPECT_TRUE(gathers(input, 0, options));
 }
 

@@ -33,12 +33,11 @@ TEST_F(CpuMemory, BlocksStartOnCacheLinesAndAreWholeAndApart) {
 
 TEST_F(CpuMemory, AFreedBlockServesTheNextOfAboutItsSize) {
   const std::byte* freed = cpu::allocate(4 * kMiB).get();
-  EXPECT_EQ(cpu::cached_bytes(), 4 * kMiB);
   const auto smaller = cpu::allocate(kMiB);
-  EXPECT_EQ(cpu::cached_bytes(), 4 * kMiB);
+  EXPECT_NE(smaller.get(), freed);
   const auto similar = cpu::allocate(4 * kMiB - 5000);
   EXPECT_EQ(similar.get(), freed);
-  EXPECT_EQ(cpu::cached_bytes(), 0);
+  EXPECT_EQ(cpu::release_cached_memory(), 0);
 }
 
 // The blocks are never touched, so they cost only address space.
@@ -49,9 +48,8 @@ TEST_F(CpuMemory, TheCacheIsBounded) {
   std::vector<std::shared_ptr<std::byte>> blocks(bound / kBlock + 4);
   for (auto& block : blocks) block = cpu::allocate(kBlock);
   blocks.clear();
-  EXPECT_EQ(cpu::cached_bytes(), bound / kBlock * kBlock);
-  cpu::release_cached_memory();
-  EXPECT_EQ(cpu::cached_bytes(), 0);
+  EXPECT_EQ(cpu::release_cached_memory(), bound / kBlock * kBlock);
+  EXPECT_EQ(cpu::release_cached_memory(), 0);
 }
 
 TEST_F(CpuMemory, ThreadsNeverHoldTheSameBlock) {
@@ -84,7 +82,7 @@ TEST_F(CpuMemory, ScratchDoesNotGrowWithTheTensor) {
       const Tensor tensor = Tensor::empty(mesh, DType::UInt8, Shape{bytes});
       cpu::release_cached_memory();
       all_reduce(tensor, ReduceType::Sum, {.topology = Topology::Ring, .output = tensor});
-      return cpu::cached_bytes();
+      return cpu::release_cached_memory();
     };
     EXPECT_EQ(scratch_for(8 * kMiB), scratch_for(2 * kMiB));
   }
@@ -94,9 +92,9 @@ TEST_F(CpuMemory, ADeallocatedTensorIsFreedOnceNoCallPinsIt) {
   const Tensor tensor = Tensor::empty(MeshDevice::open({2}), DType::UInt8, Shape{kMiB});
   auto pinned = tensor.pin("test");
   tensor.deallocate();
-  EXPECT_EQ(cpu::cached_bytes(), 0);
+  EXPECT_EQ(cpu::release_cached_memory(), 0);
   pinned.reset();
-  EXPECT_GE(cpu::cached_bytes(), 2 * kMiB);
+  EXPECT_GE(cpu::release_cached_memory(), 2 * kMiB);
 }
 
 }  // namespace

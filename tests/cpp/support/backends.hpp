@@ -11,6 +11,7 @@
 #include "runtime/cpu/isa.hpp"
 #include "runtime/cuda/cuda.hpp"
 #include "tests/cpp/support/harness.hpp"
+#include "tests/cpp/support/intercept.hpp"
 
 namespace ttnn_ccl::test {
 
@@ -18,7 +19,7 @@ namespace ttnn_ccl::test {
 struct Backend {
   std::string name;
   MeshOptions options;
-  std::string isa{};
+  const kernels::cpu::KernelSet* kernels = nullptr;
   bool lists_gpus = false;  ///< Names the GPU once for each device, as a mesh over several does.
 
   bool on_gpu() const { return !options.gpus.empty(); }
@@ -35,9 +36,10 @@ inline std::vector<Backend> all_backends() {
       {"cuda_tiled", {.gpus = {0}}},
       {"cuda_concurrent", concurrent_gpu},
       {.name = "cuda_streams", .options = concurrent_gpu, .lists_gpus = true}};
-  for (const std::string& isa : cpu::available_isas()) {
-    backends.push_back({isa + "_tiled", {.execution = Execution::Tiled}, isa});
-    backends.push_back({isa + "_concurrent", {.execution = Execution::Concurrent}, isa});
+  for (const auto* kernels : cpu::runnable_kernels()) {
+    const std::string isa = kernels->name;
+    backends.push_back({isa + "_tiled", {.execution = Execution::Tiled}, kernels});
+    backends.push_back({isa + "_concurrent", {.execution = Execution::Concurrent}, kernels});
   }
   return backends;
 }
@@ -47,21 +49,18 @@ class BackendTest : public testing::TestWithParam<Backend> {
  protected:
   void SetUp() override {
     if (!GetParam().on_gpu()) {
-      cpu::select_isa(GetParam().isa);
+      use_kernels(GetParam().kernels);
     } else if (const std::string reason = cuda::why_unusable(); !reason.empty()) {
       GTEST_SKIP() << reason;
     }
   }
-  void TearDown() override { cpu::select_isa(previous_isa_); }
+  void TearDown() override { use_kernels(nullptr); }
 
   static Mesh open(MeshShape shape) {
     MeshOptions options = GetParam().options;
     if (GetParam().lists_gpus) options.gpus.assign(shape.size(), 0);
     return MeshDevice::open(std::move(shape), std::move(options));
   }
-
- private:
-  std::string previous_isa_ = cpu::active_kernels().name;
 };
 
 }  // namespace ttnn_ccl::test

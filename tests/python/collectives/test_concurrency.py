@@ -28,27 +28,15 @@ def check_all_ops(mesh, shape, topology, **options):
 
 
 @pytest.mark.parametrize("topology", TOPOLOGIES)
-@pytest.mark.parametrize("late", [0, 3])
-def test_one_device_delayed(backend, topology, late):
+def test_a_call_of_many_rounds_reuses_its_slots(backend, topology):
     with ttnn.create_mesh_device((1, 5), backend=backend, execution="concurrent") as mesh:
-        mesh._core.set_delay(late, 500)
-        check_all_ops(mesh, (100, 5003), topology)  # Many rounds, so slots are reused.
+        check_all_ops(mesh, (100, 5003), topology)
 
 
 @pytest.mark.parametrize("topology", TOPOLOGIES)
 def test_many_more_devices_than_cores(backend, topology):
     with ttnn.create_mesh_device((8, 4), backend=backend, execution="concurrent") as mesh:
         check_all_ops(mesh, (16, 2000), topology, num_links=2)
-
-
-def test_a_stuck_device_is_named_and_the_mesh_survives():
-    with ttnn.create_mesh_device((4,), backend="cpu", execution="concurrent", timeout=0.1) as mesh:
-        tensor = ttnn.from_torch(torch.ones(256), device=mesh)
-        mesh._core.set_delay(2, 600_000)
-        with pytest.raises(ttnn.CommunicationError, match="all_reduce: device 2 did not answer"):
-            ttnn.all_reduce(tensor)
-        mesh._core.set_delay(-1, 0)
-        assert (shards_of(ttnn.all_reduce(tensor))[0] == 4).all()
 
 
 def test_threads_share_a_mesh(target):

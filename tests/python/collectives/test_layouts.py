@@ -79,20 +79,13 @@ def test_either_form_of_a_thin_product(monkeypatch, devices, most_rows):
 @pytest.mark.parametrize("devices", [1, 3, 8])
 @pytest.mark.parametrize("outputs", [1, 7, 8, 17, 64, 1001])
 @pytest.mark.parametrize("rows", [(1,), (2, 3), (16,)])
-def test_a_few_rows_times_a_weight_are_alike_on_every_instruction_set(devices, outputs, rows):
+def test_a_few_rows_times_a_weight_take_our_own_kernel(devices, outputs, rows):
     generator = torch.Generator().manual_seed(outputs)
     xs = list(torch.randn(devices, *rows, 208, generator=generator))
     weights = list(torch.randn(devices, outputs, 208, generator=generator))
-    before, results = _core.active_isa(), []
     with ttnn.create_mesh_device((1, devices), backend="cpu") as mesh:
         x, weight = distribute(xs, mesh), distribute(weights, mesh)
         assert _core.try_product(x._data, weight._data) is not None
-        try:
-            for isa in _core.available_isas():
-                _core.select_isa(isa)
-                results.append(shards_of(ttnn.linear(x, weight, transpose_b=True)))
-        finally:
-            _core.select_isa(before)
+        results = shards_of(ttnn.linear(x, weight, transpose_b=True))
     expected = [(x.double() @ w.double().T).float() for x, w in zip(xs, weights, strict=True)]
-    torch.testing.assert_close(results[0], expected, atol=2e-5, rtol=1e-5)
-    assert_same_bits([each for result in results for each in result], results[0] * len(results))
+    torch.testing.assert_close(results, expected, atol=2e-5, rtol=1e-5)

@@ -25,7 +25,7 @@ def test_each_call_appears_once_by_name(mesh):
         ttnn.finalize_reducer(reducer)
     assert [each.name.removeprefix("ttnn_ccl::") for each in our_events(profiler)] == [
         "all_gather", "line_all_gather", "reduce_scatter", "all_reduce", "all_to_all",
-        "all_reduce_fused", "update_reducer", "all_reduce",
+        "all_reduce_fused", "update_reducer", "finalize_reducer",
     ]  # fmt: skip
 
 

@@ -172,7 +172,8 @@ def test_small_calls_of_changing_shapes_leave_memory_flat(backend, execution, re
             next(itertools.islice(calls, count - 1, None))
             ttnn.synchronize_device(mesh)
             on_gpu = torch.cuda.memory_allocated() if backend == "cuda" else 0
-            resident = kib_field("/proc/self/status", "RssAnon") - _core.cached_bytes()
+            _core.release_cached_memory()
+            resident = kib_field("/proc/self/status", "RssAnon")
             return mesh.num_program_cache_entries(), resident, on_gpu
 
         before, later = after(min(CALLS, 4000)), after(CALLS)

@@ -172,6 +172,20 @@ def test_a_compiled_call_writes_its_output_tensor(backend):
         traced(shards, draw(backend, (2, 4), (2, 4)))
 
 
+@pytest.mark.parametrize("compiler", ["aot_eager", "inductor"])
+def test_a_compiled_call_refuses_outputs_that_overlap(compiler):
+    def reduce_into(shards, buffer, start):
+        ttnn.all_reduce(shards, output_tensor=[buffer[0:4:2], buffer[start : start + 4 : 2]])
+
+    traced = torch.compile(reduce_into, backend=compiler, fullgraph=True, dynamic=False)
+    shards, buffer = [torch.tensor([1.0, 2.0])] * 2, torch.zeros(6)
+    traced(shards, buffer, 1)
+    assert buffer.tolist() == [2, 2, 4, 4, 0, 0]
+    with pytest.raises(ttnn.ArgumentError, match="shard 0 overlaps its shard 1"):
+        traced(shards, buffer, 2)
+    assert buffer.tolist() == [2, 2, 4, 4, 0, 0]
+
+
 def test_results_have_storages_of_their_own(backend):
     x, residual, weight = fused_operands(backend, (3, 32))
     tensors = x + ops.all_reduce(x) + ops.all_reduce_fused(x, FP8.name, residual, weight, scale=1.0)

@@ -5,7 +5,7 @@ ENVIRONMENTS = {
     "auto": {"TTNN_CCL_TRANSPORT": "auto"},
     "torch": {"TTNN_CCL_TRANSPORT": "torch"},
     # Ranks that share a GPU take the kernels that are meant for a GPU each.
-    "spin": {"TTNN_CCL_TRANSPORT": "auto", "TTNN_CCL_TEST_SPIN": "1"},
+    "spin": {"TTNN_CCL_TRANSPORT": "auto", "PRETEND_A_GPU_EACH": "1"},
 }
 
 

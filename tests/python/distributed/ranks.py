@@ -11,7 +11,7 @@ from multiprocessing.connection import wait
 import torch
 import torch.distributed as dist
 
-import ttnn_ccl.distributed  # noqa: F401
+from ttnn_ccl.distributed import _rendezvous
 
 PATIENCE_SECONDS = 90
 _GRACE_SECONDS = 2  # For the others to report, once one rank has failed.
@@ -44,6 +44,8 @@ def _serve(pipe, environment):
     os.environ.clear()
     os.environ.update(environment)
     torch.set_num_threads(1)
+    if environment.get("PRETEND_A_GPU_EACH"):
+        _rendezvous._gpu_id = lambda gpu: f"the GPU of process {os.getpid()}"
     while True:
         try:
             function, arguments = _receive(pipe)

@@ -19,8 +19,7 @@ from forms import FORMS, Call, all_gather_single, all_reduce
 from ranks import Ranks
 
 import ttnn_ccl as ttnn
-from ttnn_ccl.distributed import transport_of
-from ttnn_ccl.distributed._engines import Engines
+from ttnn_ccl.distributed import _backend, transport_of
 
 
 def _arenas():
@@ -97,10 +96,10 @@ def _as_nobody(address, pipe):
 
 
 def _join_behind_a_stranger():
-    gather_json, children = Engines.gather_json, []
+    exchange, children = _backend.exchange, []
 
-    def gather_and_let_in(engines, value):
-        values = gather_json(engines, value)
+    def gather_and_let_in(*arguments):
+        values = exchange(*arguments)
         if dist.get_rank() == 1 and not children:  # Rank 0 listens, and rank 1 has yet to connect.
             reading, writing = os.pipe()
             children.append(os.fork() or _as_nobody(values[0][0], writing))
@@ -108,7 +107,7 @@ def _join_behind_a_stranger():
             assert os.read(reading, 16) == b"connected"
         return values
 
-    with mock.patch.object(Engines, "gather_json", gather_and_let_in):
+    with mock.patch.object(_backend, "exchange", gather_and_let_in):
         group = dist.new_group()
     assert transport_of(group) == "shm"
     Call(group=group).check([all_reduce])

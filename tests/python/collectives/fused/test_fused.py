@@ -119,7 +119,6 @@ def test_a_row_does_not_depend_on_the_batch_or_on_how_it_runs(target, dtype, wid
     with target.open((3,)) as mesh:
         rows = [[y[41:42] for y in batch.run(mesh, FP8, strategy=s)["norm"]] for s in STRATEGIES]
         rows += [alone.run(mesh, FP8, strategy=s)["norm"] for s in STRATEGIES]
-    ttnn._core.select_isa("baseline")
     with ttnn.create_mesh_device((3,), backend=target.backend, execution="tiled") as mesh:
         expected = alone.run(mesh, FP8)["norm"]
     for row in rows:

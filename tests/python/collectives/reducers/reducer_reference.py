@@ -2,15 +2,14 @@
 
 import itertools
 import math
-from contextlib import contextmanager
 from dataclasses import dataclass
-from unittest import mock
 
 import reference
 import torch
 from targets import distribute
 
-from ttnn_ccl import ReduceType, _core
+import ttnn_ccl as ttnn
+from ttnn_ccl import ReduceType
 from ttnn_ccl._mesh.replication import REPLICATED
 
 OPS = {"sum": ReduceType.Sum, "max": ReduceType.Max, "min": ReduceType.Min}
@@ -97,29 +96,8 @@ def slices(wholes, mesh_shape, cluster_axis, dim):
     return reference.per_group(reference.mesh_partition, wholes, mesh_shape, cluster_axis, dim)
 
 
-_SENDERS = [
-    *("all_gather", "line_all_gather", "reduce_scatter", "all_reduce", "all_to_all"),
-    *("all_broadcast", "broadcast", "point_to_point"),
-]
-# Where cluster_axis is among the arguments of each entry point that sends anything.
-_AXIS_AT = {**dict.fromkeys(_SENDERS, 4), "all_reduce_fused": 11}
-
-
-@contextmanager
-def collectives():
-    """Yields a list, which gets the name and the cluster_axis of each collective that runs."""
-    calls = []
-
-    def counted(name):
-        kernel = getattr(_core, name)
-
-        def call(*arguments):
-            calls.append((name, arguments[_AXIS_AT[name]]))
-            return kernel(*arguments)
-
-        return call
-
-    declining = dict.fromkeys(_core.SHORTCUTS, lambda *_: None)
-    kernels = {name: counted(name) for name in _AXIS_AT}
-    with mock.patch.multiple(_core, SHORTCUTS=declining, **kernels):
-        yield calls
+def has_run(mesh, op, shape, dtype, *arguments, **options):
+    """Whether the mesh's cache holds the program of `op`, which tells the size of its groups."""
+    programs = mesh.num_program_cache_entries()
+    op(ttnn.zeros(shape, dtype, device=mesh), *arguments, **options)
+    return mesh.num_program_cache_entries() == programs

@@ -12,8 +12,8 @@ from reducer_reference import (
     OPS,
     Spread,
     Update,
-    collectives,
     group_axes,
+    has_run,
     slices,
     totals,
 )
@@ -103,26 +103,37 @@ class Case:
 
     def run(self, mesh):
         """The result, once its cost and its replicas have been checked."""
-        with collectives() as calls:
-            reducer = ttnn.alloc_reducer(
-                self.shape,
-                self.dtype,
-                self.rng.choice([self.op, OPS[self.op]]),
-                mesh_device=mesh,
-                replication=self.replication,
-                init=self.init.on(mesh) if isinstance(self.init, Spread) else self.init,
-                cluster_axis=self.cluster_axis,
-            )
-            for update in self.updates:
-                update.apply(reducer, mesh)
-            assert calls == []
-            result = ttnn.finalize_reducer(reducer, self.dim, dtype=self.result_dtype)
-        within = group_axes(self.mesh_shape, self.cluster_axis)
-        varied = {axis for update in self.updates for axis in within - update.replicated}
-        expected = [varied] if varied and self.replication == "all" else []
-        assert [group_axes(self.mesh_shape, axis) for _, axis in calls] == expected
+        mesh.clear_program_cache()
+        reducer = ttnn.alloc_reducer(
+            self.shape,
+            self.dtype,
+            self.rng.choice([self.op, OPS[self.op]]),
+            mesh_device=mesh,
+            replication=self.replication,
+            init=self.init.on(mesh) if isinstance(self.init, Spread) else self.init,
+            cluster_axis=self.cluster_axis,
+        )
+        for update in self.updates:
+            update.apply(reducer, mesh)
+        assert mesh.num_program_cache_entries() == 0
+        result = ttnn.finalize_reducer(reducer, self.dim, dtype=self.result_dtype)
+        self.check_cost(mesh)
         self.check_replicas(result)
         return shards_of(result)
+
+    def check_cost(self, mesh):
+        """One collective along just the axes where an update varied, or none."""
+        within = group_axes(self.mesh_shape, self.cluster_axis)
+        varied = {axis for update in self.updates for axis in within - update.replicated}
+        is_whole = self.replication == "all"
+        sends = is_whole and bool(varied)
+        scatters = sends and self.dim is not None and varied == within
+        partitions = is_whole and self.dim is not None and not scatters
+        assert mesh.num_program_cache_entries() == sends + partitions
+        if sends:
+            op, *dim = (ttnn.reduce_scatter, self.dim) if scatters else (ttnn.all_reduce,)
+            axis = min(varied) if len(varied) == 1 else None
+            assert has_run(mesh, op, self.shape, self.dtype, *dim, cluster_axis=axis)
 
     @property
     def split_dim(self):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from reducer_reference import collectives
+from reducer_reference import has_run
 from reference import assert_same_bits
 from targets import distribute, needs_gpu, shards_of
 
@@ -124,12 +124,14 @@ def test_fused_finalising_is_the_fused_op_on_the_total(mesh, axis, dtype, fusion
     fusion |= {name: torch.randn(64, device=mesh.backend) for name in ("norm_weight", "bias")}
 
     reducer = ttnn.alloc_reducer([5, 64], ttnn.float32, mesh_device=mesh)
-    with collectives() as calls:
-        for term in terms:
-            reducer.update(ttnn.from_torch(term, device=mesh, mesh_mapper=mapper))
-        fusion["residual"] = ttnn.from_torch(residual, dtype, device=mesh)
-        results = ttnn.finalize_reducer(reducer, dtype=dtype, fusion_op=fusion_op, **fusion)
-    assert calls == [("all_reduce" if dtype else "all_reduce_fused", axis)] * (copies > 1)
+    for term in terms:
+        reducer.update(ttnn.from_torch(term, device=mesh, mesh_mapper=mapper))
+    fusion["residual"] = ttnn.from_torch(residual, dtype, device=mesh)
+    results = ttnn.finalize_reducer(reducer, dtype=dtype, fusion_op=fusion_op, **fusion)
+    # Only a change of dtype comes between the sum and the rest.
+    assert mesh.num_program_cache_entries() == (2 if dtype and copies > 1 else 1)
+    if copies > 1:
+        assert has_run(mesh, ttnn.all_reduce, [5, 64], ttnn.float32, cluster_axis=axis)
 
     with ttnn.create_mesh_device((1, 1), backend=mesh.backend) as alone:
         total = ttnn.from_torch(terms.view(-1, 5, 64).sum(0), dtype, device=alone)

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -28,8 +27,8 @@ using Stream = void*;
 
 /// A program bound to one call's memory. Lists run by group, and then by rank or chunk.
 struct Launch {
-  std::shared_ptr<const VerifiedProgram> program;
-  Groups groups;
+  std::shared_ptr<const VerifiedProgram> program{};
+  Groups groups{};
   DType dtype = DType::Float32;
   ReduceType op = ReduceType::Sum;
   std::vector<std::byte*> inputs{};
@@ -38,8 +37,9 @@ struct Launch {
   std::vector<Stream> streams{};  ///< For each entry of the mesh's list of GPUs.
   std::int64_t traffic = 0;       ///< The bytes of all inputs and outputs.
 
-  /// Between processes: the op as its caller knows it, and this process's GPU.
+  /// Between processes: the op and its root as the caller knows them, and this process's GPU.
   std::string_view name{};
+  std::optional<int> root{};
   std::optional<int> gpu{};
 
   /// Makes an all_reduce a fused one. Its outputs are then the `z` of the epilogues.
@@ -69,33 +69,13 @@ struct Launch {
     if (fusion) own.epilogues = {epilogue(group, rank)};
     return own;
   }
-};
 
-/// Holds one device back, to test that the others do not run over it.
-struct Delay {
-  int device = -1;
-  std::chrono::microseconds length{0};
-};
-
-/// Runs launches for one mesh. Several threads may call it at once.
-class Executor {
- public:
-  virtual ~Executor() = default;
-
-  virtual void run(const Launch& launch) = 0;
-
-  /// Whether to give `launch`, which has no program yet, a zero-copy one: devices run their own
-  /// steps, and each can reach all of these inputs and outputs.
-  virtual bool takes_zero_copy(const Launch& /*launch*/) const { return false; }
-
-  /// Waits until every launch has finished, and throws if one of them has failed.
-  virtual void synchronize() {}
-
-  /// Lets kernels that wait for a peer give up now. Any thread may call it.
-  virtual void abandon() {}
-
-  /// Has an effect only where devices run on their own.
-  virtual void set_delay(Delay /*delay*/) {}
+  /// The epilogue of a fused launch on `device`, once the sum is in that device's output.
+  Launch epilogue_of(int device) const {
+    Launch own = of_device(device);
+    own.inputs = own.outputs;
+    return own;
+  }
 };
 
 }  // namespace ttnn_ccl

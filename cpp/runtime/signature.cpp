@@ -1,14 +1,20 @@
-#include "runtime/shm/signature.hpp"
+#include "runtime/signature.hpp"
 
+#include <algorithm>
 #include <ostream>
 
-namespace ttnn_ccl::shm {
+#include "core/error.hpp"
 
-Signature::Signature(std::string_view name) { name.copy(op.data(), op.size() - 1); }
+namespace ttnn_ccl {
+
+Signature::Signature(std::string_view name, std::optional<DType> dtype, bool on_gpu)
+    : dtype(dtype), on_gpu(on_gpu) {
+  name.copy(op.data(), op.size() - 1);
+}
 
 Signature Signature::of(const Launch& launch) {
   const ProgramKey& key = launch.program->key();
-  Signature signature(launch.name);
+  Signature signature(launch.name, launch.dtype, launch.gpu.has_value());
   const auto mix = [&](auto... values) {
     constexpr std::uint64_t kOdd = 0x9E3779B97F4A7C15;
     std::uint64_t& hash = signature.layout;
@@ -21,13 +27,9 @@ Signature Signature::of(const Launch& launch) {
     mix(chunk.count, chunk.input.run, chunk.output.run);
   }
   for (const Epilogue& device : launch.epilogues) mix(device.width);
-  signature.dtype = launch.dtype;
-  signature.on_gpu = launch.gpu.has_value();
+  signature.root = static_cast<std::int16_t>(launch.root.value_or(-1));
   if (key.collective == Collective::AllReduce || key.collective == Collective::ReduceScatter) {
     signature.reduction = launch.op;
-  }
-  if (key.collective == Collective::Broadcast || key.collective == Collective::PointToPoint) {
-    signature.root = static_cast<std::int16_t>(key.sender);
   }
   return signature;
 }
@@ -42,4 +44,22 @@ std::ostream& operator<<(std::ostream& out, const Signature& signature) {
   return out << (signature.on_gpu ? ", on a GPU)" : ", on the CPU)");
 }
 
-}  // namespace ttnn_ccl::shm
+void Header::set(const Signature& called, std::uint64_t number,
+                 std::span<const std::int64_t> given) {
+  signature = called;
+  call = number;
+  word_count = std::ssize(given);
+  std::ranges::copy(given, words);
+}
+
+std::string describe_mismatch(const Header& first, const Header& other, int rank) {
+  const std::string ours = concat(first.signature);
+  const std::string theirs = concat(other.signature);
+  const char* detail = "";
+  if (ours == theirs) detail = " with other shapes, sizes or options";
+  if (other.call != first.call) detail = "; an earlier call was refused on only some of the ranks";
+  return concat("the ranks disagree: rank 0 called ", ours, ", but rank ", rank, " called ", theirs,
+                detail);
+}
+
+}  // namespace ttnn_ccl

@@ -13,19 +13,29 @@
 #include "ops/flat.hpp"
 #include "ops/reducer.hpp"
 #include "tests/cpp/support/throws.hpp"
+#include "transports/transports.hpp"
 
 namespace ttnn_ccl::test {
 namespace {
 
 using namespace std::chrono_literals;
 
-constexpr PartKind kFloats{DType::Float32};
+/// One rank's end of the transport.
+struct Group {
+  FlatCall floats() { return {*row, DType::Float32, host}; }
+  void barrier() const { transport->exchange(Signature("barrier"), {}); }
+
+  std::shared_ptr<Transport> transport;
+  std::shared_ptr<MeshDevice> row =
+      MeshDevice::open({transport->membership().value().size}, {.processes = transport});
+  Host host{};
+};
 
 Part part_of(std::span<float> values) {
   return {std::as_writable_bytes(values).data(), std::ssize(values)};
 }
 
-/// Runs `body(collectives, rank)` in a process for each rank. Returns how many saw no failure.
+/// Runs `body(group, rank)` in a process for each rank. Returns how many saw no failure.
 template <class Body>
 int on_ranks(int size, const Body& body, std::chrono::milliseconds timeout = 20s) {
   const int descriptor = shm::Segment::create(shm::Group::segment_bytes(size));
@@ -36,10 +46,9 @@ int on_ranks(int size, const Body& body, std::chrono::milliseconds timeout = 20s
   for (int rank = 0; rank < size; ++rank) {
     if (fork() != 0) continue;
     alarm(60);
-    FlatCollectives collectives(
-        std::make_shared<shm::Communicator>(descriptor, shm::GroupOptions{rank, size, timeout}));
+    Group group{make_shared_memory_transport(descriptor, {rank, size, timeout})};
     for (++joined; joined < size;) std::this_thread::yield();
-    EXPECT_NO_THROW(body(collectives, rank));
+    EXPECT_NO_THROW(body(group, rank));
     std::fflush(stdout);
     _exit(testing::Test::HasFailure() ? 1 : 0);
   }
@@ -50,26 +59,26 @@ int on_ranks(int size, const Body& body, std::chrono::milliseconds timeout = 20s
   return passed;
 }
 
-TEST(Processes, SumOverManyRoundsAndGatherUnequalParts) {
-  const auto body = [](FlatCollectives& group, int rank) {
+TEST(SharedMemory, SumOverManyRoundsAndGatherUnequalParts) {
+  const auto body = [](Group& group, int rank) {
     std::vector<float> values(300'001);
     std::iota(values.begin(), values.end(), static_cast<float>(rank));
-    group.all_reduce(kFloats, part_of(values), ReduceType::Sum);
+    group.floats().all_reduce(part_of(values), ReduceType::Sum);
     for (std::size_t i = 0; i < values.size(); ++i) ASSERT_EQ(values[i], 3 * i + 3) << i;
 
     std::vector<float> own(rank, static_cast<float>(rank));
     std::vector<float> all(3);
     const std::span whole(all);
     const std::vector<Part> parts{{}, part_of(whole.last(1)), part_of(whole.first(2))};
-    group.all_gather(kFloats, part_of(own), parts);
+    group.floats().all_gather(part_of(own), parts);
     EXPECT_EQ(all, (std::vector<float>{2, 2, 1}));
   };
   EXPECT_EQ(on_ranks(3, body), 3);
 }
 
-TEST(Processes, AMeshRunsRowsAndColumnsInTurn) {
-  const auto body = [](FlatCollectives& group, int rank) {
-    const auto mesh = MeshDevice::open({2, 2}, {.processes = group.communicator()});
+TEST(SharedMemory, AMeshRunsRowsAndColumnsInTurn) {
+  const auto body = [](Group& group, int rank) {
+    const auto mesh = MeshDevice::open({2, 2}, {.processes = group.transport});
     std::vector<float> values(100'000, static_cast<float>(1 << rank));
     const Tensor input = Tensor::empty(mesh, DType::Float32, Shape{std::ssize(values)});
     input.write(rank, std::as_bytes(std::span(values)));
@@ -87,9 +96,9 @@ TEST(Processes, AMeshRunsRowsAndColumnsInTurn) {
   EXPECT_EQ(on_ranks(4, body), 4);
 }
 
-TEST(Processes, AReducerTakesDenseReplicatedAndIndexedUpdates) {
-  const auto body = [](FlatCollectives& group, int rank) {
-    const auto mesh = MeshDevice::open({2, 2}, {.processes = group.communicator()});
+TEST(SharedMemory, AReducerTakesDenseReplicatedAndIndexedUpdates) {
+  const auto body = [](Group& group, int rank) {
+    const auto mesh = MeshDevice::open({2, 2}, {.processes = group.transport});
     const auto own = [&](const std::vector<std::int32_t>& values, AxisSet replicated) {
       const Tensor tensor = Tensor::empty(mesh, DType::Int32, Shape{std::ssize(values)});
       tensor.write(rank, std::as_bytes(std::span(values)));
@@ -111,11 +120,11 @@ TEST(Processes, AReducerTakesDenseReplicatedAndIndexedUpdates) {
   EXPECT_EQ(on_ranks(4, body), 4);
 }
 
-TEST(Processes, AMismatchWritesNothingAndPoisonsTheGroup) {
-  const auto body = [](FlatCollectives& group, int rank) {
+TEST(SharedMemory, AMismatchWritesNothingAndPoisonsTheGroup) {
+  const auto body = [](Group& group, int rank) {
     std::vector<float> values{1, 2};
     const auto call = [&] {
-      group.all_reduce(kFloats, part_of(values), rank == 0 ? ReduceType::Sum : ReduceType::Max);
+      group.floats().all_reduce(part_of(values), rank == 0 ? ReduceType::Sum : ReduceType::Max);
     };
     EXPECT_TRUE(throws<CommunicationError>(call, "rank 1 called all_reduce(2 x float32, Max"));
     EXPECT_EQ(values, (std::vector<float>{1, 2}));
@@ -124,8 +133,8 @@ TEST(Processes, AMismatchWritesNothingAndPoisonsTheGroup) {
   EXPECT_EQ(on_ranks(2, body), 2);
 }
 
-TEST(Processes, AKilledRankIsNamed) {
-  const auto body = [](FlatCollectives& group, int rank) {
+TEST(SharedMemory, AKilledRankIsNamed) {
+  const auto body = [](Group& group, int rank) {
     group.barrier();
     if (rank == 2) std::raise(SIGKILL);
     EXPECT_TRUE(throws<CommunicationError>([&] { group.barrier(); }, "rank 2 has died"));
@@ -133,8 +142,8 @@ TEST(Processes, AKilledRankIsNamed) {
   EXPECT_EQ(on_ranks(3, body), 2);
 }
 
-TEST(Processes, AStuckRankIsNamedAtTheTimeout) {
-  const auto body = [](FlatCollectives& group, int rank) {
+TEST(SharedMemory, AStuckRankIsNamedAtTheTimeout) {
+  const auto body = [](Group& group, int rank) {
     if (rank == 1) std::this_thread::sleep_for(1500ms);
     EXPECT_TRUE(throws<CommunicationError>([&] { group.barrier(); }, "rank 1 did not answer"));
   };

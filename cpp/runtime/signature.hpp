@@ -1,0 +1,57 @@
+// How processes find out that they have made different calls.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <iosfwd>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "runtime/launch.hpp"
+
+namespace ttnn_ccl {
+
+/// What the ranks must agree on before a call moves data.
+struct Signature {
+  explicit Signature(std::string_view name = {}, std::optional<DType> dtype = {},
+                     bool on_gpu = false);
+  static Signature of(const Launch& launch);
+
+  bool operator==(const Signature&) const = default;
+
+  std::array<char, 24> op{};
+  std::int64_t count = -1;   ///< Of elements, where the call has one.
+  std::uint64_t layout = 0;  ///< A hash of the program, the groups and the chunks' sizes.
+  std::int16_t root = -1;
+  std::optional<DType> dtype;
+  std::optional<ReduceType> reduction{};
+  bool on_gpu;
+};
+
+/// Such as `all_reduce(1024 x float32, Sum, on the CPU)`.
+std::ostream& operator<<(std::ostream& out, const Signature& signature);
+
+/// What a rank tells all others at the start of a call. All but the words fit in a cache line.
+struct alignas(64) Header {
+  static constexpr int kMaxWords = 2 * kMaxDevices;
+
+  void set(const Signature& called, std::uint64_t number, std::span<const std::int64_t> given);
+  std::span<const std::int64_t> given_words() const { return std::span(words).first(word_count); }
+
+  bool matches(const Header& other) const {
+    return signature == other.signature && call == other.call;
+  }
+
+  Signature signature = Signature();
+  std::uint64_t call;  ///< Counts the rank's calls, and those that it has refused.
+  std::int64_t word_count;
+  std::int64_t words[kMaxWords];
+};
+
+/// Says how the header of `rank` differs from that of rank 0. All ranks compare with that one, so
+/// that they find the same fault.
+std::string describe_mismatch(const Header& first, const Header& other, int rank);
+
+}  // namespace ttnn_ccl

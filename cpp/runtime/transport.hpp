@@ -1,0 +1,64 @@
+// The one interface between the ops and whatever moves their data.
+//
+// An op describes a call as a Launch, and never learns where the devices live. A point-to-point
+// call is a launch like any other, whose program has one sender and one receiver. A transport may
+// be made of others, and hand each of them a whole launch or a part of one.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/launch.hpp"
+#include "runtime/signature.hpp"
+
+namespace ttnn_ccl {
+
+/// This process's place among those that share a transport. Each of them is one device.
+struct Membership {
+  int rank = 0;
+  int size = 1;
+};
+
+using Words = std::vector<std::int64_t>;
+
+/// Several threads may call a transport at once. The defaults suit devices in one process.
+class Transport {
+ public:
+  virtual ~Transport() = default;
+
+  /// Nothing, if this process holds all devices.
+  virtual std::optional<Membership> membership() const { return std::nullopt; }
+
+  /// Whether devices run their own steps, and each can read and write its peers' tensors in place.
+  /// `launch`, which has no program yet, then gets a zero-copy one.
+  virtual bool takes_zero_copy(const Launch& /*launch*/) const { return false; }
+
+  /// Runs the part of `launch` that belongs to this process. A GPU only queues it.
+  /// All processes must run the same launches in the same order, except those in which every
+  /// device is a group of its own.
+  virtual void run(const Launch& launch) = 0;
+
+  /// Gives every process the words of all, by rank, once all have come with the same signature.
+  /// Each may give up to Header::kMaxWords. Without words, this is a barrier.
+  virtual std::vector<Words> exchange(const Signature& /*signature*/,
+                                      std::span<const std::int64_t> words) {
+    return {Words(words.begin(), words.end())};
+  }
+
+  /// Waits until every launch has finished, and throws if one of them has failed.
+  virtual void synchronize() {}
+
+  /// Counts a call that this process has refused, so that its next call cannot be taken for it.
+  virtual void skip_call() {}
+
+  /// Ends the waits for peers, and makes later calls throw `reason`. It never blocks.
+  virtual void poison(const std::string& /*reason*/) {}
+
+  /// Leaves the other processes, once a call that is under way has ended.
+  virtual void close() {}
+};
+
+}  // namespace ttnn_ccl

@@ -1,0 +1,112 @@
+// What holds between processes, whatever carries their data. Calls run one at a time. A call that
+// throws fails the group, as the other ranks would be left waiting. A forked child, a signal
+// handler and a CUDA graph are refused.
+#include <atomic>
+#include <mutex>
+#include <thread>
+#include <utility>
+
+#include "core/error.hpp"
+#include "runtime/cuda/cuda.hpp"
+#include "runtime/fork.hpp"
+#include "transports/transports.hpp"
+
+namespace ttnn_ccl {
+namespace {
+
+class GuardedTransport final : public Transport {
+ public:
+  GuardedTransport(Membership membership, std::unique_ptr<Transport> inner)
+      : membership_(membership), inner_(std::move(inner)) {}
+
+  // A forked child has neither the GPU nor the threads that the destructors would wait for.
+  ~GuardedTransport() override {
+    if (owner_.has_forked()) std::ignore = inner_.release();
+  }
+  GuardedTransport(const GuardedTransport&) = delete;
+  GuardedTransport& operator=(const GuardedTransport&) = delete;
+
+  std::optional<Membership> membership() const override { return membership_; }
+
+  void run(const Launch& launch) override {
+    if (launch.gpu) cuda::refuse_capture(launch.name, *launch.gpu, launch.streams.front());
+    as_one_call([&] { inner_->run(launch); });
+  }
+
+  std::vector<Words> exchange(const Signature& signature,
+                              std::span<const std::int64_t> words) override {
+    if (words.size() > Header::kMaxWords) fail(signature.op.data(), ": a tensor has too many dims");
+    std::vector<Words> all;
+    as_one_call([&] { all = inner_->exchange(signature, words); });
+    return all;
+  }
+
+  void synchronize() override {
+    as_one_call([&] { inner_->synchronize(); });
+  }
+
+  void skip_call() override {
+    without_waiting([&] { inner_->skip_call(); });
+  }
+
+  void poison(const std::string& reason) override {
+    without_waiting([&] { inner_->poison(reason); });
+  }
+
+  void close() override {
+    if (owner_.has_forked()) return;
+    if (is_in_call()) {  // From a signal handler. The interrupted call still needs the memory.
+      return poison(concat("rank ", membership_.rank, " has destroyed the group during a call"));
+    }
+    const std::scoped_lock call_has_ended(calling_);
+    if (inner_) inner_->close();
+    std::unique_ptr<Transport> last;  // Destroyed after the lock is gone.
+    const std::scoped_lock lock(closing_);
+    last.swap(inner_);
+  }
+
+ private:
+  bool is_in_call() const { return caller_ == std::this_thread::get_id(); }
+
+  template <class Work>
+  void as_one_call(const Work& work) {
+    if (owner_.has_forked())
+      fail("this group belongs to the parent process; a forked child cannot use it");
+    if (is_in_call())
+      fail<Error>("a signal handler cannot use the group whose call it has interrupted");
+    const std::scoped_lock lock(calling_);
+    if (!inner_) fail("this group has been destroyed; make a new one");
+    caller_ = std::this_thread::get_id();
+    try {
+      work();
+    } catch (const std::exception& error) {
+      caller_ = std::thread::id{};
+      const std::string what = error.what();
+      poison(concat("rank ", membership_.rank, " failed: ", what.substr(0, what.find('\n'))));
+      throw;
+    }
+    caller_ = std::thread::id{};
+  }
+
+  template <class Work>
+  void without_waiting(const Work& work) {
+    if (owner_.has_forked()) return;
+    const std::scoped_lock lock(closing_);
+    if (inner_) work();
+  }
+
+  Membership membership_;
+  ForkMark owner_;
+  std::mutex calling_;  // Held through a call, which may wait.
+  std::mutex closing_;  // Keeps `inner_` for threads that must not wait for that.
+  std::atomic<std::thread::id> caller_;
+  std::unique_ptr<Transport> inner_;
+};
+
+}  // namespace
+
+std::shared_ptr<Transport> guarded(Membership membership, std::unique_ptr<Transport> inner) {
+  return std::make_shared<GuardedTransport>(membership, std::move(inner));
+}
+
+}  // namespace ttnn_ccl

@@ -1,0 +1,77 @@
+// The processes of one host. Each runs its own device's steps of a program, over memory that all
+// have mapped. A launch on a GPU goes on to a second transport, runtime/cuda/ipc.cpp.
+#include <utility>
+
+#include "runtime/cuda/cuda.hpp"
+#include "transports/transports.hpp"
+
+namespace ttnn_ccl {
+namespace {
+
+class SharedMemoryTransport final : public Transport {
+ public:
+  SharedMemoryTransport(int descriptor, shm::GroupOptions options)
+      : group_(descriptor, std::move(options)) {}
+
+  void run(const Launch& launch) override {
+    // A device that is alone has nobody to agree with, and the others may have nothing to do.
+    if (launch.groups.size > 1) group_.agree(Signature::of(launch));
+    if (!launch.gpu) {
+      run_on_cpu(launch);
+    } else if (launch.groups.size == 1) {
+      cuda::make_tiled_transport(*launch.gpu)->run(launch.of_device(group_.options().rank));
+    } else {
+      if (!on_gpu_) on_gpu_ = cuda::make_ipc_transport(group_, *launch.gpu);
+      on_gpu_->run(launch);
+    }
+    group_.leave_call();
+  }
+
+  std::vector<Words> exchange(const Signature& signature,
+                              std::span<const std::int64_t> words) override {
+    group_.agree(signature, words);
+    group_.leave_call();
+    std::vector<Words> all(group_.options().size);
+    for (int rank = 0; rank < group_.options().size; ++rank) {
+      all[rank].assign(group_.words_of(rank).begin(), group_.words_of(rank).end());
+    }
+    return all;
+  }
+
+  void synchronize() override {
+    if (on_gpu_) on_gpu_->synchronize();
+  }
+  void skip_call() override { group_.skip_call(); }
+  void poison(const std::string& reason) override { group_.poison(reason); }
+  void close() override { on_gpu_.reset(); }
+
+ private:
+  void run_on_cpu(const Launch& launch) {
+    const Groups& groups = launch.groups;
+    const int own = groups.group_of(group_.options().rank);
+    const int rank = groups.rank_of(group_.options().rank);
+    const cpu::RankCall call{.program = *launch.program,
+                             .dtype = launch.dtype,
+                             .op = launch.op,
+                             .chunks = launch.chunks_of(own),
+                             .input = launch.input(own, rank),
+                             .output = launch.output(own, rank),
+                             .first_peer = groups.device(own, 0),
+                             .peer_stride = groups.rank_stride};
+    launch.fusion ? group_.runner().run_fused(call, *launch.fusion, launch.epilogue(own, rank))
+                  : group_.runner().run(call);
+  }
+
+  shm::Group group_;
+  std::unique_ptr<Transport> on_gpu_;  // Made by the first call on a GPU.
+};
+
+}  // namespace
+
+std::shared_ptr<Transport> make_shared_memory_transport(int descriptor, shm::GroupOptions options) {
+  const Membership membership{options.rank, options.size};
+  return guarded(membership,
+                 std::make_unique<SharedMemoryTransport>(descriptor, std::move(options)));
+}
+
+}  // namespace ttnn_ccl

@@ -1,0 +1,86 @@
+#include "tests/cpp/support/intercept.hpp"
+
+#include <atomic>
+#include <thread>
+
+#include "runtime/cpu/arena.hpp"
+
+#ifdef TTNN_CCL_HAS_CUDA
+#include "runtime/cuda/launcher.hpp"
+#endif
+
+// Declares the library's function as `real_name`, and the one that takes its place as `name`.
+#define INTERCEPT(symbol, Result, name, ...)             \
+  Result real_##name(__VA_ARGS__) asm("__real_" symbol); \
+  Result name(__VA_ARGS__) asm("__wrap_" symbol)
+
+namespace ttnn_ccl::test {
+namespace {
+
+using std::chrono::microseconds;
+using std::chrono::milliseconds;
+
+std::atomic<const kernels::cpu::KernelSet*> chosen_kernels = nullptr;
+std::atomic<int> late_rank = -1;
+std::atomic<microseconds> stall_length;
+std::atomic<bool> stalls_once;
+
+microseconds stall_of(int rank) {
+  if (rank != late_rank) return {};
+  return stalls_once ? stall_length.exchange({}) : stall_length.load();
+}
+
+}  // namespace
+
+void use_kernels(const kernels::cpu::KernelSet* kernels) { chosen_kernels = kernels; }
+
+Delay::Delay(int rank, microseconds length, Times times) {
+  stall_length = length;
+  stalls_once = times == Times::Once;
+  late_rank = rank;
+}
+
+Delay::~Delay() { late_rank = -1; }
+
+INTERCEPT(ACTIVE_KERNELS, const kernels::cpu::KernelSet&, active_kernels);
+const kernels::cpu::KernelSet& active_kernels() {
+  const auto* const chosen = chosen_kernels.load();
+  return chosen != nullptr ? *chosen : real_active_kernels();
+}
+
+INTERCEPT(ARENA_SIGNAL, void, arena_signal, const cpu::Arena*, int, int, int, std::uint64_t);
+void arena_signal(const cpu::Arena* arena, int lane, int from, int to, std::uint64_t value) {
+  std::this_thread::sleep_for(stall_of(from));
+  real_arena_signal(arena, lane, from, to, value);
+}
+
+INTERCEPT(ARENA_WAIT, bool, arena_wait, const cpu::Arena*, int, int, int, std::uint64_t,
+          milliseconds);
+bool arena_wait(const cpu::Arena* arena, int lane, int from, int to, std::uint64_t value,
+                milliseconds patience) {
+  const bool is_reached = real_arena_wait(arena, lane, from, to, value, patience);
+  std::this_thread::sleep_for(stall_of(to));
+  return is_reached;
+}
+
+#ifdef TTNN_CCL_HAS_CUDA
+using cuda::Launcher;
+
+INTERCEPT(LAUNCHER_LAUNCH, void, launch, Launcher*, std::span<const Stream>,
+          const Launcher::Start&);
+void launch(Launcher* launcher, std::span<const Stream> streams, const Launcher::Start& start) {
+  const auto sleep = [](void* given) {
+    const std::unique_ptr<microseconds> length(static_cast<microseconds*>(given));
+    std::this_thread::sleep_for(*length);
+  };
+  real_launch(launcher, streams, [&](int gpu, int first_device, kernels::cuda::Grid grid) {
+    if (const auto length = stall_of(first_device); grid.devices == 1 && length.count() > 0) {
+      cuda::check(cudaLaunchHostFunc(grid.queue.stream, sleep, new microseconds(length)),
+                  "delaying a device");
+    }
+    start(gpu, first_device, grid);
+  });
+}
+#endif
+
+}  // namespace ttnn_ccl::test

@@ -1,0 +1,1 @@
+"""The collectives: plain, fused and reducers, with their torch operators and derivatives."""

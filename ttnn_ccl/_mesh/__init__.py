@@ -1,0 +1,1 @@
+"""The mesh, its tensors, what is known of their replication, and the hook that records ops."""

@@ -1,0 +1,1 @@
+"""Opening and closing meshes, traces, and pictures."""

@@ -1,0 +1,1 @@
+"""To and from torch: mappers, composers, creation and the weight cache."""
