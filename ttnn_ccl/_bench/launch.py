@@ -1,48 +1,35 @@
-"""Runs a function in a process for each rank, and leaves none behind however that ends.
+"""Runs a job in a process for each rank, and leaves no process behind however that ends.
 
-The command and its ranks share a private folder: the job, the result, errors, progress, a lock,
-and the pipes to the workers of other MPI libraries.
+The command and its ranks share a private folder, which holds the job, its results and errors, a
+lock, and the pipes to the workers of other MPI libraries.
 """
 
 import faulthandler
 import fcntl
-import importlib.util
+import itertools
 import os
 import pickle
-import shutil
 import signal
 import socket
 import subprocess
 import sys
-import sysconfig
 import tempfile
-import threading
 import time
 import traceback
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeAlias
 
 from ttnn_ccl import Error
-from ttnn_ccl._bench.other_mpi import OPEN_MPI_FLAGS, OtherMpi
+from ttnn_ccl._bench.peers.mpi import OPEN_MPI_FLAGS, OtherMpi
+from ttnn_ccl._bench.peers.workers.protocol import exit_with_the_command
 
-_Result = TypeVar("_Result")
+Job: TypeAlias = Callable[[int, Path], Iterable[object]]  # It takes the rank and the folder.
+_Processes: TypeAlias = dict[str, subprocess.Popen[bytes]]  # By their names in a message.
 
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 5
-
-
-def find_open_mpi() -> str | None:
-    """Its mpiexec, if mpi4py is there too. A virtual environment need not be on the PATH."""
-    if importlib.util.find_spec("mpi4py") is None:
-        return None
-    for path in (sysconfig.get_path("scripts"), None):
-        if mpiexec := shutil.which("mpiexec", path=path):
-            version = subprocess.run([mpiexec, "--version"], capture_output=True, text=True).stdout
-            if "Open MPI" in version or "OpenRTE" in version:
-                return mpiexec
-    return None
 
 
 def _environment(ranks: int) -> dict[str, str]:
@@ -69,97 +56,71 @@ def _commands(folder: Path, ranks: int, mpiexec: str | None) -> dict[str, list[s
     return {f"rank {rank}": [*command, str(rank)] for rank in range(ranks)}
 
 
-def _wait(
-    processes: Sequence[subprocess.Popen[bytes]], poll: Callable[[], None]
-) -> tuple[int, int] | None:
-    """Until all have ended, or one has failed: then its index and exit code."""
+def _wait(processes: _Processes, folder: Path, result: Path | None = None) -> str:
+    """Waits until `result` exists or all have ended. If one fails first, returns the reason."""
     while True:
-        codes = [process.poll() for process in processes]
-        poll()
-        if failed := [(index, code) for index, code in enumerate(codes) if code]:
-            return min(failed, key=lambda pair: pair[1])  # A signal is the likelier cause.
-        if None not in codes:
-            return None
+        codes = {name: process.poll() for name, process in processes.items()}
+        if result and result.exists():
+            return ""
+        if failed := {name: code for name, code in codes.items() if code}:
+            name = min(failed, key=failed.__getitem__)  # A signal is the likelier cause.
+            if failed[name] < 0:
+                return f"{name} was ended by a signal: {signal.strsignal(-failed[name])}"
+            first_error = (folder / "errors").read_text().partition("\n")[0]  # It caused the rest.
+            return first_error or f"{name} exited with code {failed[name]}"
+        if None not in codes.values():
+            return "the ranks ended without a result" if result else ""
         time.sleep(_POLL_SECONDS)
 
 
-def _stop(processes: Sequence[subprocess.Popen[bytes]]) -> None:
-    for process in processes:
+def _stop(processes: _Processes) -> None:
+    for process in processes.values():
         process.terminate()  # mpiexec then ends its ranks, and removes their files.
-    for process in processes:
+    for process in processes.values():
         with suppress(subprocess.TimeoutExpired):
             process.wait(_GRACE_SECONDS)
         process.kill()
         process.wait()
 
 
-def _explain(who: str, code: int, folder: Path) -> str:
-    if code < 0:
-        return f"{who} was ended by a signal: {signal.strsignal(-code)}"
-    first_error = (folder / "errors").read_text().partition("\n")[0]  # The rest follow from it.
-    return first_error or f"{who} exited with code {code}"
+def _results(processes: _Processes, folder: Path) -> Iterator[Any]:
+    for index in itertools.count():
+        result = folder / f"result-{index}"
+        if reason := _wait(processes, folder, result):
+            raise Error(f"bench: {reason}")
+        yield pickle.loads(result.read_bytes())
 
 
+@contextmanager
 def launch(
-    job: Callable[[int, Path, Callable[[_Result], None]], None],
-    ranks: int,
-    mpiexec: str | None,
-    others: Sequence[OtherMpi] = (),
-    advance: Callable[[int], None] = lambda _: None,
-) -> _Result:
-    """Calls `job(rank, store, deliver)` on each rank, and returns what one of them delivers.
-
-    `store` is a path for the ranks to meet at. The workers of `others` run beside them, and
-    `advance` is told how often `note_progress` has been called.
-    """
+    job: Job, ranks: int, mpiexec: str | None, others: Sequence[OtherMpi] = ()
+) -> Iterator[Iterator[Any]]:
+    """Gives what `job` yields on rank 0, as it comes. The workers of `others` run beside it."""
     with (
-        tempfile.TemporaryDirectory(prefix="ttnn-ccl-", ignore_cleanup_errors=True) as name,
-        (Path(name) / "lock").open("w") as lock,
+        tempfile.TemporaryDirectory(prefix="ttnn-ccl-", ignore_cleanup_errors=True) as path,
+        (Path(path) / "lock").open("w") as lock,
     ):
-        folder = Path(name)
+        folder = Path(path)
         fcntl.flock(lock, fcntl.LOCK_EX)
         (folder / "job").write_bytes(pickle.dumps(job))
         (folder / "errors").touch()
-        (folder / "progress").touch()
         commands = _commands(folder, ranks, mpiexec)
         commands |= {f"{mpi.name}'s mpiexec": mpi.prepare(folder, ranks) for mpi in others}
-        processes = []
+        processes: _Processes = {}
         try:
-            for command in commands.values():
-                process = subprocess.Popen(
+            for name, command in commands.items():
+                processes[name] = subprocess.Popen(
                     command,
                     env=_environment(ranks),
                     stdin=subprocess.DEVNULL,
                     stdout=2,  # Ours is for the results.
                     start_new_session=True,  # Ctrl-C reaches only this process.
                 )
-                processes.append(process)
-            failure = _wait(processes, lambda: advance((folder / "progress").stat().st_size))
+            yield _results(processes, folder)
+            if reason := _wait(processes, folder):
+                print(f"ttnn-ccl: warning: after the last measurement, {reason}", file=sys.stderr)
         finally:
             _stop(processes)
-
-        if failure:
-            index, code = failure
-            reason = _explain(list(commands)[index], code, folder)
-            if not (folder / "result").exists():
-                raise Error(f"bench: {reason}")
-            print(f"ttnn-ccl: warning: after the last measurement, {reason}", file=sys.stderr)
-        result: _Result = pickle.loads((folder / "result").read_bytes())
-        return result
-
-
-def note_progress(store: Path) -> None:
-    """From a rank. The command shows it, since under mpiexec a rank does not have the terminal."""
-    with store.with_name("progress").open("a") as progress:
-        progress.write(".")
-
-
-def _end_with_the_command(folder: Path) -> None:
-    """The kernel frees its lock even if it was killed."""
-    with suppress(FileNotFoundError), (folder / "lock").open() as lock:
-        fcntl.flock(lock, fcntl.LOCK_SH)
-    shutil.rmtree(folder, ignore_errors=True)
-    os._exit(1)
 
 
 def serve() -> None:
@@ -167,14 +128,13 @@ def serve() -> None:
     faulthandler.enable()
     folder = Path(sys.argv[0]).parent
     rank = int(sys.argv[1] if sys.argv[1:] else os.environ["OMPI_COMM_WORLD_RANK"])
-    threading.Thread(target=_end_with_the_command, args=(folder,), daemon=True).start()
-
-    def deliver(result: object) -> None:
-        (folder / "draft").write_bytes(pickle.dumps(result))
-        (folder / "draft").rename(folder / "result")
-
+    exit_with_the_command(folder)
     try:
-        pickle.loads((folder / "job").read_bytes())(rank, folder / "store", deliver)
+        job: Job = pickle.loads((folder / "job").read_bytes())
+        for index, result in enumerate(job(rank, folder)):
+            if rank == 0:  # By a rename, so that the command never reads half of it.
+                (folder / "draft").write_bytes(pickle.dumps(result))
+                (folder / "draft").rename(folder / f"result-{index}")
     except Exception as error:
         if not isinstance(error, Error):
             traceback.print_exc()

@@ -1,69 +1,120 @@
 """Measures the cases on a mesh in this process."""
 
-import argparse
-from collections.abc import Sequence
-from contextlib import nullcontext
+import importlib.metadata
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+
+import torch
 
 import ttnn_ccl
-from ttnn_ccl._bench import collectives, fused, jax_peer, plan, reducer
-from ttnn_ccl._bench.case import Case, FusedCase, ReducerCase
-from ttnn_ccl._bench.contest import Contest
-from ttnn_ccl._bench.contest import measure as measure_contest
-from ttnn_ccl._bench.floors import measure_floors
-from ttnn_ccl._bench.hardware import Hardware, hardware_of
-from ttnn_ccl._bench.peers import JAX, OPS_OF_PEER
-from ttnn_ccl._bench.progress import progress_of
-from ttnn_ccl._bench.remote import Worker
-from ttnn_ccl._bench.report import Report
-from ttnn_ccl._cli.info import describe_machine
+from ttnn_ccl import MeshDevice, OutOfMemoryError
+from ttnn_ccl._bench import machine, memory, plan, timing
+from ttnn_ccl._bench.cases.base import Case
+from ttnn_ccl._bench.cases.reducer import ReducerCase
+from ttnn_ccl._bench.cases.reference import poison
+from ttnn_ccl._bench.peers import collective, fused, reducer, remote
+from ttnn_ccl._bench.report.progress import with_progress
+from ttnn_ccl._bench.report.results import Report, Row, make_row
+from ttnn_ccl._bench.settings import COLLECTIVES, FUSED, REDUCER, Peer, Settings
+from ttnn_ccl._bench.tensors import place_of, shards_of
+from ttnn_ccl._bench.timing import OURS, Calls
+
+_FORMULATIONS: dict[str, Callable[..., dict[str, Calls]]] = {
+    **dict.fromkeys(COLLECTIVES, collective.formulations),
+    FUSED: fused.formulations,
+    REDUCER: reducer.formulations,
+}
 
 
-def _peers_of(case: Case, peers: Sequence[str]) -> list[str]:
-    return [peer for peer in peers if case.op in OPS_OF_PEER[peer]]
+def _check_runs(case: Case, mesh: MeshDevice, peers: Sequence[Peer]) -> None:
+    """Raises now, and not at the end of a long run, if the case cannot be measured."""
+    place, peers = place_of(mesh), [peer for peer in peers if case.op in peer.ops]
+    memory.check_fits(case, case.memory_needed(peers, timing.has_graphs(place)), place)
+    tiny = replace(case, shape=(1, case.shape[-1]) if case.op == FUSED else (case.devices,))
+    for call in tiny.our_calls(tiny.make_inputs(mesh), mesh).values():
+        call()
 
 
-def _check_runs(case: Case, hardware: Hardware, peers: Sequence[str]) -> None:
-    if isinstance(case, FusedCase):
-        fused.check_runs(case, hardware, peers)
-    elif isinstance(case, ReducerCase):
-        reducer.check_runs(case, hardware)
-    else:
-        collectives.check_runs(case, hardware, peers)
+def _measure(
+    mesh: MeshDevice,
+    peers: Sequence[Peer],
+    jax: remote.Worker | None,
+    floors: memory.Floors,
+    case: Case,
+) -> list[Row]:
+    """A row for each strategy."""
+    place, peers = place_of(mesh), [peer for peer in peers if case.op in peer.ops]
+    inputs = case.make_inputs(mesh)
+    ours, expected = case.our_calls(inputs, mesh), case.expected(inputs, mesh)
+    theirs = _FORMULATIONS[case.op](case, inputs, peers, mesh) if peers else {}
+    if jax and Peer.JAX in peers:
+        theirs[Peer.JAX] = jax.formulations(case)
 
-
-def _set_up(case: Case, hardware: Hardware, peers: Sequence[str], jax: Worker | None) -> Contest:
-    if isinstance(case, FusedCase):
-        return fused.set_up(case, hardware, peers)
+    # Before the timed calls, so that scratch which grows and is then kept counts too.
+    peaks = {how: memory.peak_bytes(call, place) for how, call in ours.items()}
+    held = None
     if isinstance(case, ReducerCase):
-        return reducer.set_up(case, hardware, peers)
-    contest = collectives.set_up(case, hardware, peers)
-    if jax:
-        contest.peers[JAX] = jax.set_up(case)
-    return contest
+        held = memory.peak_bytes(partial(case.accumulate, inputs[:1], mesh), place)
+
+    calls = timing.side_by_side(ours, theirs)
+    seconds = {"eager": timing.median_seconds(calls, place)}
+    wrong = {}
+    for how, call in ours.items():
+        poison(shards_of(call()))  # The allocator hands this memory to the next call.
+        wrong[how] = expected.count_wrong(call())
+
+    if timing.has_graphs(place):
+        graphs = {key: timing.Graph(calls[key], seconds["eager"][key], place) for key in calls}
+        replays = timing.median_seconds({key: graphs[key].replay for key in calls}, place)
+        seconds["graph"] = {key: replays[key] / graphs[key].repeats for key in calls}
+        for how in ours:
+            graph = graphs[OURS, how]
+            poison(shards_of(graph.result))
+            graph.replay()
+            wrong[how] = max(wrong[how], expected.count_wrong(graph.result))
+
+    return [make_row(case, how, seconds, wrong[how], floors, peaks[how], held) for how in ours]
 
 
-def measure(args: argparse.Namespace) -> Report:
-    shape = args.mesh or ttnn_ccl.MeshShape(1, 8)
+@contextmanager
+def _on_gpu(place: torch.device) -> Iterator[None]:
+    try:
+        with torch.cuda.device(place):
+            yield
+    except torch.OutOfMemoryError as error:
+        raise OutOfMemoryError(f"bench: {place} is out of memory; lower --max or --rows") from error
+
+
+def run(settings: Settings) -> Report:
+    shape, backend, execution = settings.mesh or (1, 8), settings.backend, settings.execution
     with (
         ttnn_ccl.create_mesh_device(
-            shape, backend=args.backend, execution=args.execution, distributed=False
+            shape, backend=backend, execution=execution, distributed=False
         ) as mesh,
-        hardware_of(mesh) as hardware,
+        _on_gpu(place_of(mesh)) if mesh.backend == "cuda" else nullcontext(),
     ):
-        cases = plan.cases(args, mesh.backend, mesh.get_num_devices())
-        peers, notes = plan.peers(args, mesh)
+        devices = mesh.get_num_devices()
+        cases = plan.cases(settings, mesh.backend, devices)
+        peers, notes = plan.peers(settings, cases, mesh.backend)
         for case in cases:
-            _check_runs(case, hardware, _peers_of(case, peers))
-        floors = measure_floors(hardware)
-        rows = []
-        with (
-            jax_peer.start(mesh.get_num_devices()) if JAX in peers else nullcontext() as jax,
-            progress_of(cases) as advance,
-        ):
-            for number, case in enumerate(cases, 1):
-                advance(number)
-                contest = _set_up(case, hardware, _peers_of(case, peers), jax)
-                rows += measure_contest(case, contest, hardware, floors)
-                del contest  # Its memory, before the next case takes more.
-        settings = plan.settings(args, mesh, peers)
-        return Report(hardware.label(), describe_machine(), settings, floors, rows, notes)
+            _check_runs(case, mesh, peers)
+        floors = memory.measure_floors(mesh)
+        with remote.start_jax(devices) if Peer.JAX in peers else nullcontext() as jax:
+            rows = with_progress(partial(_measure, mesh, peers, jax, floors), cases)
+
+        used = {
+            "backend": mesh.backend,
+            "mesh": str(mesh.shape),
+            "execution": mesh.execution,
+            "topology": settings.topology.name.lower(),
+            "strategy": ",".join(how.name.lower() for how in settings.strategy),
+            "num_links": settings.num_links,
+            "dim": settings.dim,
+            "row_bytes": settings.row_bytes if settings.dim == "last" else None,
+            "form": settings.form,
+            "jax": importlib.metadata.version("jax") if jax else None,
+        }
+        label = machine.label("device", [place_of(mesh)] * devices)
+        return Report(label, machine.describe_machine(), used, floors, rows, notes)

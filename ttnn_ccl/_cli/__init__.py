@@ -7,8 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import ttnn_ccl
-from ttnn_ccl import _bench as bench
-from ttnn_ccl._cli import info, llama, run, show
+from ttnn_ccl._cli import bench, info, llama, run, show
 
 _COMMANDS = {
     "llama": (llama, "generate text with a Llama checkpoint sharded over a mesh"),

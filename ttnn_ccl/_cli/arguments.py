@@ -70,9 +70,9 @@ def one_of(choices: Mapping[str, _Value]) -> Callable[[str], _Value]:
     return parse
 
 
-def list_of(item: Callable[[str], _Value]) -> Callable[[str], list[_Value]]:
-    """Parses items with commas between them."""
-    return lambda text: [item(part.strip()) for part in text.split(",")]
+def list_of(item: Callable[[str], _Value]) -> Callable[[str], tuple[_Value, ...]]:
+    """Parses items with commas between them, and drops repeats."""
+    return lambda text: tuple(dict.fromkeys(item(part.strip()) for part in text.split(",")))
 
 
 def add_backend(parser: argparse._ActionsContainer) -> None:

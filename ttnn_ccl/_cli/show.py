@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 from ttnn_ccl import ArgumentError, _core
 from ttnn_ccl._base.dtypes import to_torch_dtype
+from ttnn_ccl._bench.text import format_bytes, format_table, plural
 from ttnn_ccl._cli import arguments
-from ttnn_ccl._cli.text import format_bytes, format_table, plural
 
 # In the order of the C++ enum. A sender is the first rank, and a receiver the last.
 _OPS = ("all_gather", "reduce_scatter", "all_reduce", "all_to_all", "broadcast", "point_to_point")

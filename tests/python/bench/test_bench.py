@@ -1,39 +1,34 @@
 """`ttnn-ccl bench`: its arithmetic, its checks and its peers, but never its speed."""
 
-import contextlib
+import itertools
 import json
 import statistics
 from functools import partial
+from unittest import mock
 
 import pytest
 import torch
 
 import ttnn_ccl as ttnn
 from ttnn_ccl import AllReduceFusionOp as Fusion
-from ttnn_ccl import _bench as bench
-from ttnn_ccl._bench import contest, fused, hardware, jax_peer, reducer, reference, timing
-from ttnn_ccl._bench.case import COLLECTIVES, FUSED, REDUCER, Case, FusedCase, ReducerCase
-from ttnn_ccl._bench.peers import (
-    BY_HAND,
-    COMPILED_BY_HAND,
-    COMPILED_STACKED,
-    PEERS,
-    PER_UPDATE,
-    STACKED,
-)
-from ttnn_ccl._bench.report import Report, Row
-from ttnn_ccl._bench.table import to_text
+from ttnn_ccl._bench import plan, timing
+from ttnn_ccl._bench.cases import reference
+from ttnn_ccl._bench.cases.collective import CollectiveCase
+from ttnn_ccl._bench.cases.fused import FusedCase
+from ttnn_ccl._bench.cases.reducer import ReducerCase
+from ttnn_ccl._bench.peers import collective, fused, reducer
+from ttnn_ccl._bench.report.results import Report, make_row
+from ttnn_ccl._bench.report.table import to_text
+from ttnn_ccl._bench.settings import COLLECTIVES, FUSED, REDUCER, Peer
+from ttnn_ccl._bench.tensors import empty_stack, shards_of
 from ttnn_ccl._cli import main
 
 
 @pytest.fixture(autouse=True)
-def _quick(monkeypatch):
-    monkeypatch.setattr(timing, "BATCH_SECONDS", 1e-5)
-    monkeypatch.setattr(timing, "ROUNDS", 1)
-    monkeypatch.setattr(contest, "BATCH_SECONDS", 1e-4)
-    monkeypatch.setattr(jax_peer, "why_left_out", lambda _: "it is slow to start")
-    for kind in (hardware.Cpu, hardware.Gpu):
-        monkeypatch.setattr(kind, "beyond_cache_bytes", 1 << 16)
+def _without_jax(monkeypatch):
+    monkeypatch.setattr(
+        plan, "why_left_out", lambda peer, *_: "it is slow to start" if peer is Peer.JAX else ""
+    )
 
 
 @pytest.fixture
@@ -136,36 +131,61 @@ def test_scratch_that_grows_is_reported(run, monkeypatch):
 @pytest.mark.parametrize("op", COLLECTIVES)
 @pytest.mark.parametrize("math_op", ttnn.ReduceType)
 @pytest.mark.parametrize(("devices", "row_bytes"), [(1, None), (4, None), (4, 12)])
-def test_every_peer_writes_every_output(backend, op, math_op, devices, row_bytes):
-    fields = {"op": op, "math_op": math_op, "topology": ttnn.Topology.Ring}  # Exact inputs.
-    case = Case.of_size(500, row_bytes, devices=devices, dtype=torch.float32, **fields)
-    inputs = reference.make_inputs(case, torch.device(backend))
-    expected = reference.expected_outputs(case, inputs)
-    outputs = torch.empty(devices, *case.output_shape, device=backend)
-    for peer in PEERS.values():
-        for name, call in peer(case, torch.stack(inputs), outputs).items():
+def test_every_peer_writes_every_output(backend, monkeypatch, op, math_op, devices, row_bytes):
+    shape, exact_sums = plan.shape_of(500, row_bytes, devices, torch.float32), ttnn.Topology.Ring
+    case = CollectiveCase(op, devices, torch.float32, shape, math_op, exact_sums)
+    with ttnn.create_mesh_device((1, devices), backend=backend) as mesh:
+        inputs, outputs = case.make_inputs(mesh), empty_stack(case.output_shape, case.dtype, mesh)
+        monkeypatch.setattr(collective, "empty_stack", lambda *_: outputs)
+        expected = case.expected(inputs, mesh)
+        peers = collective.formulations(case, inputs, [Peer.BY_HAND, Peer.STACKED], mesh)
+        for name, call in (peers[Peer.BY_HAND] | peers[Peer.STACKED]).items():
             outputs.fill_(torch.nan)
             call()
-            assert reference.count_wrong(outputs, expected) == 0, name
+            assert expected.count_wrong(outputs.unbind()) == 0, name
+
+
+def test_the_plain_peer_is_our_direct_call_on_a_vector(run, monkeypatch):
+    all_gather, calls = ttnn.all_gather, set()
+
+    def noted(x, dim, **options):
+        calls.add((tuple(x.shape), options["topology"]))
+        return all_gather(x, dim, **options)
+
+    monkeypatch.setattr(ttnn, "all_gather", noted)
+    options = "--mesh 4 --dtype float32 --sizes 1K --dim last --row-bytes 16 --topology ring"
+    (row,) = run(f"--op all_gather {options} --peers plain")["rows"]
+    assert list(row["timings"]["eager"]["peers"]) == [Peer.PLAIN]
+    assert calls >= {((16, 4), ttnn.Topology.Ring), ((64,), ttnn.Topology.Direct)}
+
+
+def test_a_graph_holds_a_batch_of_calls_and_keeps_the_last_result(monkeypatch):
+    monkeypatch.setattr(torch, "cuda", cuda := mock.MagicMock())
+    for eager_batches, repeats in [(2, 1), (0.3, 4), (1e-3, 50)]:
+        call = itertools.count(1).__next__
+        graph = timing.Graph(call, eager_batches * timing.BATCH_SECONDS, "cuda:1")
+        assert (graph.repeats, graph.result) == (repeats, repeats)
+    cuda.Stream.assert_called_with("cuda:1")
+    cuda.graph.assert_called_with(cuda.CUDAGraph(), stream=cuda.Stream())
+    assert graph.replay is cuda.CUDAGraph().replay
 
 
 @pytest.mark.parametrize("replays", [True, False])
 def test_a_graph_is_timed_and_must_rewrite_its_outputs(monkeypatch, capsys, replays):
-    class PretendGpu(hardware.Cpu, hardware.Gpu):
-        def capture(self, call, repeats):
-            result = call()
+    class PretendGraph:
+        repeats = 1
 
-            def replay():
-                fresh = call()
-                if replays and fresh is not None:
-                    for old, new in zip(*map(contest.shards_of, (result, fresh)), strict=True):
-                        old.copy_(new)
+        def __init__(self, call, eager_seconds, place):
+            self.call, self.result = call, call()
 
-            return replay, result
+        def replay(self):
+            fresh = self.call()
+            if replays and fresh is not None:
+                for old, new in zip(shards_of(self.result), shards_of(fresh), strict=True):
+                    old.copy_(new)
 
-    monkeypatch.setattr(
-        bench.mesh, "hardware_of", lambda mesh: contextlib.nullcontext(PretendGpu(mesh))
-    )
+    monkeypatch.setattr(timing, "Graph", PretendGraph)
+    monkeypatch.setattr(timing, "has_graphs", lambda _: True)
     options = (
         f"--op all_gather,all_reduce,reducer,{FUSED} --sizes 1K --rows 2 --strategy oneshot,twoshot"
     )
@@ -224,7 +244,7 @@ def test_the_fused_floor_counts_every_input_and_output_once(run):
     traffic = 8 * 8192 * (3 * (2 + 2 + 2 + 1) + 2)
     share = traffic / eager["time_us"] / 1e3 / results["floors"]["copy_gbps"]
     assert eager["floor_share"] == pytest.approx(share)
-    assert (row["type"], list(eager["peers"])) == ("bfloat16", [STACKED])
+    assert (row["type"], list(eager["peers"])) == ("bfloat16", [Peer.STACKED])
 
 
 @pytest.mark.parametrize(
@@ -254,8 +274,8 @@ def test_one_wrong_fused_element_fails_the_run(run, monkeypatch, fusion, output,
 @pytest.mark.parametrize(
     ("fusion", "peers"),
     [
-        *((fusion, [BY_HAND, STACKED]) for fusion in Fusion),
-        (Fusion.RESIDUAL_RMS_NORM_OUT_QUANT_FP8, [COMPILED_BY_HAND, COMPILED_STACKED]),
+        *((fusion, [Peer.BY_HAND, Peer.STACKED]) for fusion in Fusion),
+        (Fusion.RESIDUAL_RMS_NORM_OUT_QUANT_FP8, [Peer.COMPILED_BY_HAND, Peer.COMPILED_STACKED]),
     ],
 )
 def test_every_fused_peer_writes_every_output(backend, monkeypatch, fusion, peers):
@@ -263,15 +283,16 @@ def test_every_fused_peer_writes_every_output(backend, monkeypatch, fusion, peer
         monkeypatch.setattr(torch, "compile", partial(torch.compile, backend="eager"))
     exact_sums = ttnn.Topology.Ring
     case = FusedCase(FUSED, 3, torch.bfloat16, (5, 64), topology=exact_sums, fusion=fusion)
-    with ttnn.create_mesh_device((1, 3), backend=backend) as mesh, hardware.hardware_of(mesh) as on:
-        calls = fused.set_up(case, on, peers)
-        for formulations in calls.peers.values():
+    with ttnn.create_mesh_device((1, 3), backend=backend) as mesh:
+        inputs = case.make_inputs(mesh)
+        expected = case.expected(inputs, mesh)
+        for formulations in fused.formulations(case, inputs, peers, mesh).values():
             for name, call in formulations.items():
-                reference.poison(contest.shards_of(call()))
+                reference.poison(shards_of(call()))
                 shards = [shard for output in call() for shard in output]
                 assert len({shard.data_ptr() for shard in shards}) == len(shards)
                 # A peer may round the norm otherwise, now and then.
-                assert reference.count_wrong(shards, calls.expected) < case.count / 2, name
+                assert expected.count_wrong(shards) < case.count / 2, name
 
 
 @pytest.mark.parametrize(
@@ -280,7 +301,7 @@ def test_every_fused_peer_writes_every_output(backend, monkeypatch, fusion, peer
 def test_reducer_results_match_the_reference(run, options):
     rows = run(f"--op reducer --sizes 5000 {options}")["rows"]
     assert [(row["replication"], row["wrong"]) for row in rows] == [("all", 0), ("none", 0)]
-    assert all(list(row["timings"]["eager"]["peers"]) == [PER_UPDATE] for row in rows)
+    assert all(list(row["timings"]["eager"]["peers"]) == [Peer.PER_UPDATE] for row in rows)
 
 
 def test_a_dropped_update_fails_the_run(run, monkeypatch):
@@ -299,16 +320,17 @@ def test_a_split_reducer_holds_a_share_of_the_memory(run):
 @pytest.mark.parametrize("count", [12, 3 << 10])  # Both leave padding between the CPU's shards.
 def test_the_reducers_peer_gives_every_device_the_total(backend, count):
     case = ReducerCase(REDUCER, 3, torch.float32, (count,), updates=4, replication="none")
-    with ttnn.create_mesh_device((1, 3), backend=backend) as mesh, hardware.hardware_of(mesh) as on:
-        calls = reducer.set_up(case, on, [PER_UPDATE])
-        for name, call in calls.peers[PER_UPDATE].items():
-            reference.poison(contest.shards_of(call()))
-            total = torch.cat(calls.expected)
-            assert reference.count_wrong(contest.shards_of(call()), [total] * 3) == 0, name
+    with ttnn.create_mesh_device((1, 3), backend=backend) as mesh:
+        inputs = case.make_inputs(mesh)
+        total = torch.cat(case.expected(inputs, mesh).shards)
+        peers = reducer.formulations(case, inputs, [Peer.PER_UPDATE], mesh)
+        for name, call in peers[Peer.PER_UPDATE].items():
+            reference.poison(shards_of(call()))
+            assert reference.count_wrong(shards_of(call()), [total] * 3) == 0, name
 
 
 def test_the_header_has_the_version_of_a_lone_other_mpi():
-    row = Row("all_gather", None, None, 4, 1, (1,), "float32", "none", 0, None, {})
+    row = make_row(CollectiveCase("all_gather", 1, torch.float32, (1,)), "auto", {}, wrong=0)
     machine = {"version": "0", "torch": "0"}
     report = Report("2 ranks", machine, {"open_mpi": None}, None, [row], mpi={"MPICH": "4.3"})
     assert "# MPICH 4.3" in to_text(report).splitlines()

@@ -9,30 +9,25 @@ import pytest
 import torch
 
 from ttnn_ccl import Error, ReduceType
-from ttnn_ccl._bench import hardware, jax_peer, timing
-from ttnn_ccl._bench.case import Case
+from ttnn_ccl._bench import plan, timing
+from ttnn_ccl._bench.cases.collective import CollectiveCase
+from ttnn_ccl._bench.peers import remote
+from ttnn_ccl._bench.settings import Peer
 from ttnn_ccl._cli import main
 
 DEVICES = 3
 
 
-@pytest.fixture(autouse=True)
-def _quick(monkeypatch):
-    monkeypatch.setattr(timing, "BATCH_SECONDS", 1e-5)
-    monkeypatch.setattr(timing, "ROUNDS", 1)
-    monkeypatch.setattr(hardware.Cpu, "beyond_cache_bytes", 1 << 16)
-
-
 @pytest.fixture(scope="module")
 def worker():
-    if reason := jax_peer.why_left_out("cpu"):
+    if reason := plan.why_left_out(Peer.JAX, [], "cpu"):
         pytest.skip(f"JAX: {reason}")
-    with jax_peer.start(DEVICES) as worker:
+    with remote.start_jax(DEVICES) as worker:
         yield worker
 
 
 def test_it_is_a_peer_by_default_and_has_a_summary(worker, monkeypatch, capsys):
-    monkeypatch.setattr(jax_peer, "start", lambda _: contextlib.nullcontext(worker))
+    monkeypatch.setattr(remote, "start_jax", lambda _: contextlib.nullcontext(worker))
     assert main(f"bench --backend cpu --mesh {DEVICES} --sizes 1K --json".split()) == 0
     results = json.loads(capsys.readouterr().out)
     peers = [row["timings"]["eager"]["peers"] for row in results["rows"]]
@@ -51,13 +46,15 @@ def test_it_is_a_peer_by_default_and_has_a_summary(worker, monkeypatch, capsys):
     ],
 )
 def test_every_formulation_passes_its_check(worker, op, math_op, dtype):
-    case = Case.of_size(500, 16, devices=DEVICES, dtype=dtype, op=op, math_op=math_op)
-    assert worker.set_up(case)
+    case = CollectiveCase(op, DEVICES, dtype, plan.shape_of(500, 16, DEVICES, dtype), math_op)
+    assert worker.formulations(case)
 
 
 def test_a_failure_in_the_worker_is_an_error(worker):
     with pytest.raises(Error, match="the peer JAX failed"):
-        worker.set_up(Case("reduce_scatter", DEVICES, torch.float32, (DEVICES + 1,)))
+        worker.formulations(
+            CollectiveCase("reduce_scatter", DEVICES, torch.float32, (DEVICES + 1,))
+        )
 
 
 def test_without_it_there_is_a_note_or_an_error(monkeypatch, capsys):
@@ -75,8 +72,8 @@ def test_a_pause_comes_between_the_turns_of_two_processes(monkeypatch):
     calls = {
         "ours": lambda: events.append("here"),
         "torch": lambda: events.append("here"),
-        "jax": timing.TimedElsewhere(lambda _: events.append("there") or 1.0),
+        "jax": timing.RemoteCall(lambda _: events.append("there") or 1.0),
     }
-    timing.median_seconds(calls, lambda: None)
+    timing.median_seconds(calls, torch.device("cpu"))
     turns = [event for event, _ in itertools.groupby(events)]
     assert turns[-5:] == ["there", "pause", "here", "pause", "there"]

@@ -7,17 +7,14 @@ from pathlib import Path
 import pytest
 import torch
 
-from ttnn_ccl._bench import hardware, plot, timing
-from ttnn_ccl._bench.case import Case
-from ttnn_ccl._bench.progress import progress_of
+from ttnn_ccl._bench.cases.collective import CollectiveCase
+from ttnn_ccl._bench.report import plot
+from ttnn_ccl._bench.report.progress import with_progress
 from ttnn_ccl._cli import main
 
 
 @pytest.fixture(autouse=True)
-def _quickly_in_a_folder_of_its_own(monkeypatch, tmp_path):
-    monkeypatch.setattr(timing, "BATCH_SECONDS", 1e-5)
-    monkeypatch.setattr(timing, "ROUNDS", 1)
-    monkeypatch.setattr(hardware.Cpu, "beyond_cache_bytes", 1 << 16)
+def _in_a_folder_of_its_own(monkeypatch, tmp_path):
     monkeypatch.chdir(tmp_path)
 
 
@@ -69,8 +66,8 @@ def test_without_matplotlib(monkeypatch, capsys):
 def test_a_terminal_gets_a_bar(monkeypatch, capsys):
     monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
     monkeypatch.setenv("TERM", "xterm")
-    with progress_of([Case("all_reduce", 2, torch.float32, (256,))] * 2) as advance:
-        advance(2)
+    cases = [CollectiveCase("all_reduce", 2, torch.float32, (256,))] * 2
+    assert with_progress(lambda case: [case], cases) == cases
     out, err = capsys.readouterr()
     assert (out, "1/2" in err, "all_reduce of 1 KiB" in err, "[1/2]" in err) == (
         "",

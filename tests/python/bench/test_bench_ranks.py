@@ -15,36 +15,38 @@ import torch.distributed as dist
 from targets import needs_gpu
 
 from ttnn_ccl import Error
-from ttnn_ccl._bench import rank_calls, ranks, timing
-from ttnn_ccl._bench.case import COLLECTIVES
-from ttnn_ccl._bench.launch import find_open_mpi, launch
+from ttnn_ccl._bench import ranks, timing
+from ttnn_ccl._bench.launch import launch
+from ttnn_ccl._bench.peers import mpi
 from ttnn_ccl._bench.ranks import run_rank
+from ttnn_ccl._bench.settings import COLLECTIVES
 from ttnn_ccl._cli import main
 
-MPIEXEC = find_open_mpi()
+MPIEXEC = mpi.find_open_mpi()
 needs_mpi = pytest.mark.skipif(not MPIEXEC, reason="needs openmpi and mpi4py")
 
 
 def _quickly(*job):
     timing.BATCH_SECONDS, timing.ROUNDS = 1e-4, 1
-    run_rank(*job)
+    return run_rank(*job)
 
 
 def _checking_the_peers(*job):
     """The sum of two ranks has the same bits in any order."""
-    set_up = rank_calls.set_up
+    formulations = ranks._formulations
 
     def checked(case, operands, *rest):
-        contest = set_up(case, operands, *rest)
-        assert operands.count_wrong(contest.peers["gloo"]["tensor"]) == 0
-        if mpi := contest.peers.get("Open MPI"):
-            assert (
-                operands.count_wrong(mpi["in place" if case.is_all_reduce else "out of place"]) == 0
-            )
-        return contest
+        peers = formulations(case, operands, *rest)
+        assert operands.count_wrong(peers["gloo"]["tensor"]) == 0
+        if calls := peers.get("Open MPI"):
+            into_output = calls["in place" if case.is_all_reduce else "out of place"]
+            assert operands.count_wrong(into_output) == 0
+        if case.reduces:
+            operands.input.zero_()  # As the timing needs it.
+        return peers
 
-    rank_calls.set_up = checked
-    _quickly(*job)
+    ranks._formulations = checked
+    return _quickly(*job)
 
 
 def _with_a_wrong_bit_on_the_last_rank(*job):
@@ -56,10 +58,10 @@ def _with_a_wrong_bit_on_the_last_rank(*job):
             tensor.view(torch.int16)[-1:].bitwise_xor_(1)
 
     dist.all_reduce = spoilt
-    _quickly(*job)
+    return _quickly(*job)
 
 
-def _ending_badly(folder, how, command, rank, store, deliver):
+def _ending_badly(folder, how, command, rank, _):
     (folder / str(os.getpid())).touch()
     while len(list(folder.iterdir())) < 2:
         time.sleep(0.01)
@@ -68,6 +70,11 @@ def _ending_badly(folder, how, command, rank, store, deliver):
     if rank == 1:
         os.kill(command, signal.SIGINT)
     time.sleep(60)
+
+
+def _failing_after_its_result(rank, _):
+    yield "result"
+    raise Error("it broke")
 
 
 def _is_running(pid):
@@ -129,7 +136,7 @@ def test_the_mpi_of_another_environment(monkeypatch, capsys):
 
 
 def test_one_wrong_bit_on_one_rank_fails_a_run_without_mpi(monkeypatch, capsys):
-    monkeypatch.setattr(ranks, "find_open_mpi", lambda: None)
+    monkeypatch.setattr(mpi, "find_open_mpi", lambda: None)
     monkeypatch.setattr(ranks, "run_rank", _with_a_wrong_bit_on_the_last_rank)
     command = "bench --ranks 3 --backend cpu --sizes 3K --dtype bfloat16 --math-op mean"
     assert main(command.split()) == 1
@@ -149,8 +156,9 @@ def test_no_process_is_left(tmp_path, how, mpiexec):
     kind, text = (Error, "rank 1: it broke") if how == "error" else (KeyboardInterrupt, None)
     before = signal.signal(signal.SIGINT, signal.default_int_handler)  # Background jobs ignore it.
     try:
-        with pytest.raises(kind, match=text):
-            launch(partial(_ending_badly, tmp_path, how, os.getpid()), 2, mpiexec)
+        job = partial(_ending_badly, tmp_path, how, os.getpid())
+        with pytest.raises(kind, match=text), launch(job, 2, mpiexec) as results:
+            next(results)
     finally:
         signal.signal(signal.SIGINT, before)
     pids = [each.name for each in tmp_path.iterdir()]
@@ -158,6 +166,12 @@ def test_no_process_is_left(tmp_path, how, mpiexec):
     while any(map(_is_running, pids)) and time.monotonic() < deadline:
         time.sleep(0.01)
     assert list(map(_is_running, pids)) == [False, False]
+
+
+def test_a_failure_after_the_last_result_is_a_warning(capsys):
+    with launch(_failing_after_its_result, 1, None) as results:
+        assert next(results) == "result"
+    assert "warning: after the last measurement, rank 0: it broke" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize(
@@ -171,6 +185,7 @@ def test_no_process_is_left(tmp_path, how, mpiexec):
         ("--ranks 2 --op reducer", "--op reducer does not apply to --ranks"),
         ("--mpi python", "--mpi needs processes"),
         ("--ranks 2 --peers gloo --mpi python", "add mpi to them"),
+        ("--ranks 2 --peers none --mpi python", "add mpi to them"),
         ("--ranks 2 --mpi ./absent", "--mpi ./absent: No such file"),
         ("--ranks 2 --mpi true", "it did not answer"),
         ("--ranks 2 --rows 8", "--rows does not apply"),
@@ -180,6 +195,6 @@ def test_no_process_is_left(tmp_path, how, mpiexec):
     ],
 )
 def test_options_that_do_not_apply(monkeypatch, capsys, options, message):
-    monkeypatch.setattr(ranks, "find_open_mpi", lambda: None)
+    monkeypatch.setattr(mpi, "find_open_mpi", lambda: None)
     assert main(f"bench --backend cpu {options}".split()) == 1
     assert message in capsys.readouterr().err

@@ -1,17 +1,19 @@
-"""`--plot`: time against size, drawn from a report's JSON so that a saved run can be drawn too."""
+"""Draws time against size. It works from a report's JSON, so that a saved run can be drawn too."""
 
 import json
 import os
 from collections import defaultdict
+from contextlib import suppress
 from itertools import cycle
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from ttnn_ccl import ArgumentError, Error
-from ttnn_ccl._bench.table import MODES
-from ttnn_ccl._cli.text import format_bytes, plural
+from ttnn_ccl._bench.report.results import MODES
+from ttnn_ccl._bench.text import format_bytes, plural
+from ttnn_ccl._bench.timing import OURS
 
-_OURS, _FLOOR = "ttnn_ccl", "floor"
+_FLOOR = "floor"
 # Okabe and Ito's colours, which stay apart under colour blindness.
 _OUR_COLOURS = ("#0072b2", "#56b4e9", "#000000")
 _PEER_COLOURS = ("#d55e00", "#009e73", "#e69f00", "#cc79a7", "#8c564b", "#7570b3")
@@ -49,7 +51,7 @@ def panels(report: dict[str, Any]) -> dict[str, dict[str, _Lines]]:
     for row in report["rows"]:
         detail = plural(row["updates"], "update") if row.get("updates") else row["fusion"]
         title = f"{row['op']}, {row['type']}" + (f"\n{detail}" if detail else "")
-        ours = _OURS
+        ours = OURS
         if row.get("replication"):
             ours += f", replication {row['replication']}"
         elif row["strategy"] not in (None, "auto"):
@@ -68,7 +70,7 @@ def panels(report: dict[str, Any]) -> dict[str, dict[str, _Lines]]:
 
 def _styles(names: list[str]) -> dict[str, dict[str, Any]]:
     """In the legend's order. A name looks the same in every panel."""
-    ours = [name for name in names if name.startswith(_OURS)]
+    ours = [name for name in names if name.startswith(OURS)]
     peers = [name for name in names if name not in (*ours, _FLOOR)]
     styles: dict[str, dict[str, Any]] = {}
     for name, colour, marker in zip(ours, cycle(_OUR_COLOURS), cycle("oh8p*")):
@@ -104,11 +106,12 @@ def _draw_panel(axes: Any, lines: _Lines, styles: dict[str, dict[str, Any]]) -> 
     axes.spines[["top", "right"]].set_visible(False)
 
 
-def _draw(label: str, modes: dict[str, dict[str, _Lines]], path: Path) -> None:
+def draw(report: dict[str, Any], path: Path) -> None:
     from matplotlib import style
     from matplotlib.figure import Figure
     from matplotlib.lines import Line2D
 
+    modes = panels(report)
     every = [lines for titles in modes.values() for lines in titles.values()]
     styles = _styles(list(dict.fromkeys(name for lines in every for name in lines)))
     columns = max(map(len, modes.values()))
@@ -121,7 +124,7 @@ def _draw(label: str, modes: dict[str, dict[str, _Lines]], path: Path) -> None:
             for axes, (title, lines) in zip(row, titles.items(), strict=False):
                 axes.set(title=title, xlabel="size")
                 _draw_panel(axes, lines, styles)
-        figure.suptitle(label)
+        figure.suptitle(str(report["label"]))
         keys = [Line2D([], [], label=name, markersize=4, **each) for name, each in styles.items()]
         figure.legend(
             handles=keys, loc="outside lower center", ncols=max(2 * columns, 3), frameon=False
@@ -132,18 +135,13 @@ def _draw(label: str, modes: dict[str, dict[str, _Lines]], path: Path) -> None:
             raise Error(f"bench: --plot {path} cannot be written: {error.strerror}") from None
 
 
-def draw(report: dict[str, Any], path: Path) -> None:
-    _draw(report["label"], panels(report), path)
-
-
-def draw_saved(source: Path, path: Path) -> None:
+def load(source: Path) -> dict[str, Any]:
+    """A saved report that can be drawn."""
     try:
-        report = json.loads(source.read_text())
-        label, modes = str(report["label"]), panels(report)
+        with suppress(ValueError, KeyError, TypeError, AttributeError):
+            report: dict[str, Any] = json.loads(source.read_text())
+            if "label" in report and panels(report):
+                return report
     except OSError as error:
         raise ArgumentError(f"bench: --from {source} cannot be read: {error.strerror}") from None
-    except (ValueError, KeyError, TypeError, AttributeError):
-        modes = {}
-    if not modes:
-        raise ArgumentError(f"bench: --from {source} is not the output of `ttnn-ccl bench --json`")
-    _draw(label, modes, path)
+    raise ArgumentError(f"bench: --from {source} is not the output of `ttnn-ccl bench --json`")

@@ -4,12 +4,13 @@ import statistics
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from ttnn_ccl._bench.peers import BY_HAND, JAX
-from ttnn_ccl._bench.report import Report, Row, Timing
+from ttnn_ccl._bench.report.results import Report, Row, Timing
+from ttnn_ccl._bench.settings import Peer
+from ttnn_ccl._bench.text import format_bytes
 
 _FASTEST = "the fastest peer"
 _BEST_MPI = "the best MPI"
-_BY_HAND_OR_JAX = f"the faster of {BY_HAND} and {JAX}"
+_BY_HAND_OR_JAX = f"the faster of {Peer.BY_HAND} and {Peer.JAX}"
 # An MPI's second summary leaves out the sizes at which torch.distributed's own cost, which MPI
 # does not pay, is much of our time.
 _MPI_FROM_SIZE = 256 << 10
@@ -27,11 +28,21 @@ class Summary:
     worst_strategy: str | None
     worst_replication: str | None
 
+    def __str__(self) -> str:
+        sizes = f" from {format_bytes(self.from_size)} up" if self.from_size else ""
+        where = f"{self.worst_op} of {format_bytes(self.worst_size)}"
+        if self.worst_replication:
+            where += f", replication {self.worst_replication}"
+        if self.worst_strategy not in (None, "auto"):
+            where += f", {self.worst_strategy}"
+        figures = f"geometric mean {self.geometric_mean:.2f}x, worst {self.worst:.2f}x"
+        return f"{self.mode}, against {self.peer}{sizes}: {figures} ({where})"
+
 
 def _speedups(timing: Timing, mpis: Collection[str]) -> dict[str, float]:
     speedups = {name: peer.speedup for name, peer in timing.peers.items()}
-    if BY_HAND in speedups and JAX in speedups:
-        speedups[_BY_HAND_OR_JAX] = min(speedups[BY_HAND], speedups[JAX])
+    if Peer.BY_HAND in speedups and Peer.JAX in speedups:
+        speedups[_BY_HAND_OR_JAX] = min(speedups[Peer.BY_HAND], speedups[Peer.JAX])
     if len(mpis) > 1:
         speedups[_BEST_MPI] = min(speedups[name] for name in mpis)
     if speedups:

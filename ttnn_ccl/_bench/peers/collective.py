@@ -1,34 +1,17 @@
-"""The collectives as one would write them in torch, given every advantage.
-
-Outputs, scratch and views are all made beforehand. But every device's output is really written.
-`inputs` and `outputs` are stacks: they have a leading device axis.
-"""
+"""The collectives as one would write them in torch."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
 
-from ttnn_ccl import ReduceType
-from ttnn_ccl._bench.case import COLLECTIVES, FUSED, REDUCER, Case
-from ttnn_ccl._bench.reference import COMBINE
-from ttnn_ccl._bench.timing import Call
-
-BY_HAND, STACKED = "torch by hand", "torch stacked"
-COMPILED_BY_HAND, COMPILED_STACKED = "compiled by hand", "compiled stacked"
-JAX = "JAX"
-PLAIN = "ours, direct on dim 0"
-PER_UPDATE = "all_reduce and add"
-GLOO, OPEN_MPI = "gloo", "Open MPI"  # Only across processes.
-OPS_OF_PEER: dict[str, tuple[str, ...]] = {  # On a mesh.
-    BY_HAND: (*COLLECTIVES, FUSED),
-    STACKED: (*COLLECTIVES, FUSED),
-    COMPILED_BY_HAND: (FUSED,),
-    COMPILED_STACKED: (FUSED,),
-    JAX: COLLECTIVES,
-    PLAIN: COLLECTIVES,
-    PER_UPDATE: (REDUCER,),
-}
+from ttnn_ccl import MeshDevice, ReduceType, Tensor, Topology
+from ttnn_ccl._bench.cases.collective import CollectiveCase
+from ttnn_ccl._bench.cases.reference import COMBINE
+from ttnn_ccl._bench.settings import Peer
+from ttnn_ccl._bench.tensors import empty_stack, stack_of, to_mesh
+from ttnn_ccl._bench.timing import Call, Calls
 
 _REDUCE: dict[ReduceType, Callable[..., torch.Tensor]] = {
     ReduceType.Sum: torch.sum,
@@ -61,7 +44,7 @@ def _copies(sources: Sequence[torch.Tensor], targets: Sequence[torch.Tensor]) ->
     return [partial(target.copy_, source) for source, target in zip(sources, targets, strict=True)]
 
 
-def by_hand(case: Case, inputs: torch.Tensor, outputs: torch.Tensor) -> dict[str, Call]:
+def _by_hand(case: CollectiveCase, inputs: torch.Tensor, outputs: torch.Tensor) -> Calls:
     """`cat`, `add` and `copy_` on a tensor for each device."""
     shards, outs = inputs.unbind(), outputs.unbind()
     hand_out = _copies([outs[0]] * (case.devices - 1), outs[1:])
@@ -83,7 +66,7 @@ def by_hand(case: Case, inputs: torch.Tensor, outputs: torch.Tensor) -> dict[str
     return {name: in_turn(steps) for name, steps in ways.items()}
 
 
-def stacked(case: Case, inputs: torch.Tensor, outputs: torch.Tensor) -> dict[str, Call]:
+def _stacked(case: CollectiveCase, inputs: torch.Tensor, outputs: torch.Tensor) -> Calls:
     """One or two batched ops, which only devices that share an allocation allow."""
     parts = (case.devices, case.part_shape[-1])
     reduce = _REDUCE[case.math_op]
@@ -95,5 +78,13 @@ def stacked(case: Case, inputs: torch.Tensor, outputs: torch.Tensor) -> dict[str
     return {"sum, copy": in_turn(steps)}
 
 
-# Each gives its formulations by name. The fastest at a size stands for the peer.
-PEERS = {BY_HAND: by_hand, STACKED: stacked}
+def formulations(
+    case: CollectiveCase, inputs: list[Tensor], peers: Sequence[Peer], mesh: MeshDevice
+) -> dict[str, Calls]:
+    x, outputs = stack_of(inputs[0]), empty_stack(case.output_shape, case.dtype, mesh)
+    in_torch = {Peer.BY_HAND: _by_hand, Peer.STACKED: _stacked}
+    calls = {peer.value: in_torch[peer](case, x, outputs) for peer in peers if peer in in_torch}
+    if Peer.PLAIN in peers:
+        plain = replace(case, shape=(case.count,), topology=Topology.Direct)
+        calls[Peer.PLAIN] = plain.our_calls([to_mesh(x.flatten(1).unbind(), mesh)], mesh)
+    return calls

@@ -1,14 +1,10 @@
 """The collectives through mpi4py. A process can load only one MPI, so each other has workers."""
 
-import fcntl
 import json
-import os
 import shutil
 import sysconfig
-import threading
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -17,7 +13,7 @@ import numpy as np
 
 from . import check
 from .check import Array
-from .protocol import Batch, serve
+from .protocol import Batch, exit_with_the_command, serve
 
 _ALIGNMENT = 64  # As torch's.
 
@@ -89,16 +85,8 @@ def describe() -> None:
     print(json.dumps([vendor, ".".join(map(str, version)), mpiexec]))
 
 
-def _end_with_the_command(lock: Path) -> None:
-    """Killed early, it would leave this process waiting to open a pipe."""
-    with suppress(FileNotFoundError), lock.open() as file:
-        fcntl.flock(file, fcntl.LOCK_SH)
-    os._exit(1)
-
-
 def main(pipes: str, ranks: str) -> None:
-    lock = Path(pipes).with_name("lock")
-    threading.Thread(target=_end_with_the_command, args=(lock,), daemon=True).start()
+    exit_with_the_command(Path(pipes).parent)  # Or this could wait forever to open a pipe.
     world = load().COMM_WORLD
     if world.size != int(ranks):
         raise SystemExit("mpi4py did not load the library that mpiexec belongs to")

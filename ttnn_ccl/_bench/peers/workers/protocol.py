@@ -1,13 +1,19 @@
-"""A worker's side of its talk with the bench: a line of JSON in, and a line out.
+"""A worker's side of the protocol: it reads a line of JSON, and answers with another.
 
-To `{"case": {...}}` it answers with the names of its formulations, and to
+To `{"case": [op, math_op, dtype, shape]}` it answers with the names of its formulations, and to
 `{"formulation": name, "repeats": n}` with the seconds that those calls took. In between it sleeps
 on its pipe.
 """
 
+import fcntl
 import json
+import os
+import shutil
+import threading
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
 Batch: TypeAlias = Callable[[int], float]  # The seconds that so many calls take.
@@ -24,6 +30,18 @@ def wait_until_idle() -> None:
             return
 
 
+def exit_with_the_command(folder: Path) -> None:
+    """The command holds a lock in `folder`, which the kernel frees even if it is killed."""
+
+    def watch() -> None:
+        with suppress(FileNotFoundError), (folder / "lock").open() as lock:
+            fcntl.flock(lock, fcntl.LOCK_SH)
+        shutil.rmtree(folder, ignore_errors=True)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
+
 def serve(set_up: Callable[..., Mapping[str, Batch]], requests: TextIO, replies: TextIO) -> None:
     """Until the bench closes the pipe, or dies."""
     batches: Mapping[str, Batch] = {}
@@ -33,7 +51,7 @@ def serve(set_up: Callable[..., Mapping[str, Batch]], requests: TextIO, replies:
         try:
             if "case" in request:
                 batches = {}  # Frees the last case's memory first.
-                batches = set_up(**request["case"])
+                batches = set_up(*request["case"])
                 reply = {"value": list(batches)}
             else:
                 reply = {"value": batches[request["formulation"]](request["repeats"])}

@@ -1,22 +1,37 @@
-"""`--mpi`: the MPI libraries of other environments, as peers across processes.
+"""Finds MPI libraries: Open MPI in this environment, and any library in another.
 
-Each runs under its own mpiexec. Our rank r drives its rank r through two named pipes and sleeps
-while that one works, so the libraries take turns on the same cores.
+Our ranks load Open MPI themselves. Each other library runs workers under its own mpiexec. Our rank
+r drives worker r through two named pipes and sleeps meanwhile, so they take turns on the cores.
 """
 
+import importlib.util
 import json
 import os
+import shutil
 import subprocess
+import sysconfig
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ttnn_ccl import ArgumentError
-from ttnn_ccl._bench.peers import OPEN_MPI
-from ttnn_ccl._bench.remote import Worker, worker_command
+from ttnn_ccl._bench.peers.remote import Worker, worker_command
+from ttnn_ccl._bench.settings import Peer
 
 OPEN_MPI_FLAGS = ("--oversubscribe", "--bind-to", "none")
 _ISOLATED = "-E"  # PYTHONPATH is meant for this environment.
+
+
+def find_open_mpi() -> str | None:
+    """Its mpiexec, if mpi4py is there too. A virtual environment need not be on the PATH."""
+    if importlib.util.find_spec("mpi4py") is None:
+        return None
+    for path in (sysconfig.get_path("scripts"), None):
+        if mpiexec := shutil.which("mpiexec", path=path):
+            version = subprocess.run([mpiexec, "--version"], capture_output=True, text=True).stdout
+            if "Open MPI" in version or "OpenRTE" in version:
+                return mpiexec
+    return None
 
 
 @dataclass(frozen=True)
@@ -63,16 +78,16 @@ def _probe(python: str) -> OtherMpi:
         raise unusable(probe.stderr.strip().rpartition("\n")[2] or "it did not answer") from None
     if not mpiexec:
         raise unusable("it has no mpiexec")
-    flags = OPEN_MPI_FLAGS if vendor == OPEN_MPI else ()
+    flags = OPEN_MPI_FLAGS if vendor == Peer.MPI else ()
     return OtherMpi(vendor, version, (mpiexec, *flags), python)
 
 
-def find(pythons: Sequence[str]) -> list[OtherMpi]:
+def find_others(pythons: Sequence[str]) -> list[OtherMpi]:
     """Each is named for its vendor, and for its version too where that name is taken."""
     found: dict[str, OtherMpi] = {}
-    for python in dict.fromkeys(pythons):
+    for python in pythons:
         mpi = _probe(os.path.expanduser(python))  # noqa: PTH111 - a shell leaves a ~ after a comma.
-        if mpi.name == OPEN_MPI or mpi.name in found:
+        if mpi.name == Peer.MPI or mpi.name in found:
             mpi = replace(mpi, name=f"{mpi.name} {mpi.version}")
         if mpi.name in found:
             raise ArgumentError(f"bench: --mpi has {mpi.name} twice; leave out {python}")

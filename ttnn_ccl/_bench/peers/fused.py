@@ -1,37 +1,25 @@
 """The fused all-reduce as one would write it in torch, eager or compiled.
 
-The sum is taken once. Then each device's own residual and weight give its own outputs, which
-are really written. Every call returns them as the op does: for each output, a tensor a device.
+The sum is taken once. Then each device's own residual and weight give its own outputs. Every call
+returns them as the op does: for each output, a tensor for each device.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import torch
 
-from ttnn_ccl import Error, ReduceType
-from ttnn_ccl._bench.case import FusedCase
-from ttnn_ccl._bench.fused_reference import (
-    EPS,
-    FP8_FACTOR,
-    FP8_MAX,
-    Inputs,
-    quantize,
-    tree_sum,
-)
-from ttnn_ccl._bench.hardware import Hardware
-from ttnn_ccl._bench.peers import (
-    BY_HAND,
-    COMPILED_BY_HAND,
-    COMPILED_STACKED,
-    STACKED,
-    chain,
-    in_turn,
-)
-from ttnn_ccl._bench.timing import Call
+from ttnn_ccl import Error, MeshDevice, ReduceType, Tensor
+from ttnn_ccl._bench.cases.fused import FusedCase
+from ttnn_ccl._bench.cases.reference import EPS, FP8_FACTOR, FP8_MAX, quantize, tree_sum
+from ttnn_ccl._bench.peers.collective import chain, in_turn
+from ttnn_ccl._bench.settings import Peer
+from ttnn_ccl._bench.tensors import empty_stack, stack_of
+from ttnn_ccl._bench.timing import Call, Calls
 
+_Tensors = Sequence[torch.Tensor]
 _Buffers = dict[str, torch.Tensor]  # The outputs by name, and scratch.
+_Norm = Callable[[torch.Tensor, torch.Tensor, _Buffers], torch.Tensor]
 
 
 def _norm_in_place(z: torch.Tensor, weight: torch.Tensor, buffers: _Buffers) -> torch.Tensor:
@@ -48,7 +36,7 @@ def _rms_norm(z: torch.Tensor, weight: torch.Tensor, buffers: _Buffers) -> torch
 
 def _finish_eagerly(
     outputs: Sequence[str],
-    norm: Callable[[torch.Tensor, torch.Tensor, _Buffers], torch.Tensor],
+    norm: _Norm,
     total: torch.Tensor,
     residual: torch.Tensor,
     weight: torch.Tensor,
@@ -68,39 +56,41 @@ def _finish_eagerly(
     return [results[name] for name in outputs]
 
 
-def _eager_by_hand(case: FusedCase, inputs: Inputs, stacks: _Buffers) -> dict[str, Call]:
-    total = torch.empty_like(inputs.x[0])
+def _eager_by_hand(case: FusedCase, stacks: _Tensors, outputs: _Buffers) -> Calls:
+    x, residual, weight = stacks
+    total = torch.empty_like(x[0])
     # As many adds as in a tree, and without float32 temporaries.
-    add_up = in_turn(chain(ReduceType.Sum, inputs.x.unbind(), total))
+    add_up = in_turn(chain(ReduceType.Sum, x.unbind(), total))
     wide = torch.empty_like(total, dtype=torch.float32)
     # The devices take turns in one scratch, which may then stay in the cache.
     buffers = [
-        {name: stack[device if name in case.outputs else 0] for name, stack in stacks.items()}
+        {name: stack[device if name in case.outputs else 0] for name, stack in outputs.items()}
         | {"wide": wide}
         for device in range(case.devices)
     ]
 
-    def call(norm: Any, devices: Sequence[Any]) -> object:
-        add_up()
-        results = [_finish_eagerly(case.outputs, norm, total, *own) for own in devices]
-        return list(zip(*results, strict=True))
+    def formulation(norm: _Norm, weights: torch.Tensor) -> Call:
+        devices = list(zip(residual, weights, buffers, strict=True))
 
-    def devices(weights: torch.Tensor) -> list[Any]:
-        return list(zip(inputs.residual, weights, buffers, strict=True))
+        def call() -> object:
+            add_up()
+            results = [_finish_eagerly(case.outputs, norm, total, *own) for own in devices]
+            return list(zip(*results, strict=True))
 
-    return {
-        "in place": partial(call, _norm_in_place, devices(inputs.weight.float())),
-        "rms_norm": partial(call, _rms_norm, devices(inputs.weight)),
-    }
+        return call
+
+    in_place = formulation(_norm_in_place, weight.float())
+    return {"in place": in_place, "rms_norm": formulation(_rms_norm, weight)}
 
 
-def _eager_stacked(case: FusedCase, inputs: Inputs, stacks: _Buffers) -> dict[str, Call]:
-    total = torch.empty_like(inputs.x[0])
-    buffers = stacks | {"wide": torch.empty_like(inputs.x, dtype=torch.float32)}
-    operands = inputs.residual, inputs.weight.float().unsqueeze(1), buffers
+def _eager_stacked(case: FusedCase, stacks: _Tensors, outputs: _Buffers) -> Calls:
+    x, residual, weight = stacks
+    total = torch.empty_like(x[0])
+    buffers = outputs | {"wide": torch.empty_like(x, dtype=torch.float32)}
+    operands = residual, weight.float().unsqueeze(1), buffers
 
     def call() -> object:
-        torch.sum(inputs.x, 0, out=total)  # It accumulates in float32.
+        torch.sum(x, 0, out=total)  # It accumulates in float32.
         return _finish_eagerly(case.outputs, _norm_in_place, total, *operands)
 
     return {"in place": call}
@@ -126,12 +116,7 @@ def _on_stacks(
     return _finish(outputs, tree_sum(x.unbind()), residual, weight.unsqueeze(1))
 
 
-def _on_lists(
-    outputs: Sequence[str],
-    x: Sequence[torch.Tensor],
-    residual: Sequence[torch.Tensor],
-    weight: Sequence[torch.Tensor],
-) -> object:
+def _on_lists(outputs: Sequence[str], x: _Tensors, residual: _Tensors, weight: _Tensors) -> object:
     total = tree_sum(x)
     if "sum" in outputs:  # Given clones, the compiler would return one tensor for all devices.
         return [torch.stack([total] * len(x)).unbind()]
@@ -139,7 +124,7 @@ def _on_lists(
     return [[own[k] for own in results] for k in range(len(outputs))]
 
 
-def _compiled(function: Callable[..., object], *arguments: object) -> dict[str, Call]:
+def _compiled(function: Callable[..., object], *arguments: object) -> Calls:
     from torch._dynamo.exc import TorchDynamoException  # Importing it takes seconds.
 
     call = partial(torch.compile(function, fullgraph=True, dynamic=False), *arguments)
@@ -153,30 +138,22 @@ def _compiled(function: Callable[..., object], *arguments: object) -> dict[str, 
     return {"inductor": call}
 
 
-def scratch_bytes(case: FusedCase, peers: Collection[str]) -> int:
-    """Roughly, what the peers need beside their outputs."""
-    shards = (case.devices if STACKED in peers else 0) + (3 if peers else 0)
-    # A norm and a float32 copy of it, and several more to encode FP4.
-    return shards * (case.size + (5 if "fp4" in case.outputs else 1) * 4 * case.count)
-
-
-def make_calls(
-    case: FusedCase, inputs: Inputs, hardware: Hardware, peers: Collection[str]
-) -> dict[str, dict[str, Call]]:
-    """The formulations of each of `peers`."""
-    stacks: _Buffers = {}
-    if BY_HAND in peers or STACKED in peers:
-        dtypes = dict.fromkeys(("sum", "norm", "residual"), case.dtype)
-        dtypes["fp8"] = torch.float8_e4m3fn
-        names = dtypes.keys() & {"norm", *case.outputs}
-        stacks = {name: hardware.empty_stack(case.shape, dtypes[name]) for name in names}
-    if COMPILED_BY_HAND in peers or COMPILED_STACKED in peers:
+def formulations(
+    case: FusedCase, inputs: list[Tensor], peers: Sequence[Peer], mesh: MeshDevice
+) -> dict[str, Calls]:
+    outputs: _Buffers = {}
+    if Peer.BY_HAND in peers or Peer.STACKED in peers:
+        for name in {"norm", *case.outputs} - {"fp4", "scales"}:  # `quantize` allocates those.
+            dtype = torch.float8_e4m3fn if name == "fp8" else case.dtype
+            outputs[name] = empty_stack(case.shape, dtype, mesh)
+    if Peer.COMPILED_BY_HAND in peers or Peer.COMPILED_STACKED in peers:
         torch.compiler.reset()  # Earlier shapes would add guards, and reach the recompile limit.
-    lists = [stack.unbind() for stack in inputs]
-    makers: dict[str, Callable[[], dict[str, Call]]] = {
-        BY_HAND: partial(_eager_by_hand, case, inputs, stacks),
-        STACKED: partial(_eager_stacked, case, inputs, stacks),
-        COMPILED_BY_HAND: partial(_compiled, _on_lists, case.outputs, *lists),
-        COMPILED_STACKED: partial(_compiled, _on_stacks, case.outputs, *inputs),
+    stacks = [stack_of(tensor) for tensor in inputs]
+    lists = [stack.unbind() for stack in stacks]
+    makers: dict[Peer, Callable[[], Calls]] = {
+        Peer.BY_HAND: partial(_eager_by_hand, case, stacks, outputs),
+        Peer.STACKED: partial(_eager_stacked, case, stacks, outputs),
+        Peer.COMPILED_BY_HAND: partial(_compiled, _on_lists, case.outputs, *lists),
+        Peer.COMPILED_STACKED: partial(_compiled, _on_stacks, case.outputs, *stacks),
     }
-    return {name: makers[name]() for name in peers}
+    return {peer: makers[peer]() for peer in peers}

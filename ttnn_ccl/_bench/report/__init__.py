@@ -1,0 +1,1 @@
+"""The results of a run, and their forms: a table, JSON and a plot."""
