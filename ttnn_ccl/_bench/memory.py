@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
-from ttnn_ccl import MeshDevice, OutOfMemoryError, _core
+from ttnn_ccl import MeshDevice, OutOfMemoryError, _core, empty
 from ttnn_ccl._bench.cases.base import Case
-from ttnn_ccl._bench.tensors import empty_stack, place_of
+from ttnn_ccl._bench.tensors import place_of, shards_of
 from ttnn_ccl._bench.text import format_bytes
 from ttnn_ccl._bench.timing import Call, median_seconds
 
@@ -68,7 +68,7 @@ class Floors:
 def measure_floors(mesh: MeshDevice) -> Floors:
     place, device = place_of(mesh), mesh.create_submesh((1, 1))
     size = min(BEYOND_CACHE_BYTES[place.type], _capacity(place) // 8)
-    source, target = (empty_stack([size // 4], torch.float32, device)[0] for _ in range(2))
+    source, target = shards_of([empty([size // 4], torch.float32, device=device) for _ in range(2)])
     torch.arange(size // 4, out=source.view(torch.int32))  # Zeros can move faster than data.
     calls = {"copy": partial(target.copy_, source), "fill": partial(target.fill_, 1.2345)}
     seconds = median_seconds(calls, place)

@@ -74,7 +74,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="(default: bfloat16, but float32 for a reducer, and for the collectives on the CPU)",
     )
     add("--dim", choices=("first", "last"), help="to gather or scatter (default: first)")
-    add("--row-bytes", type=byte_size, help="of each device, with --dim last (default: 2KiB)")
+    add("--row-bytes", type=byte_size, help="a device's part of a row (default: 2KiB)")
     add("--form", choices=("mesh", "list"), help="a mesh tensor, or torch tensors (default: mesh)")
 
     add = parser.add_argument_group(FUSED).add_argument

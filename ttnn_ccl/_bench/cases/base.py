@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple
 import torch
 
 from ttnn_ccl import AllReduceStrategy, MeshDevice, ReduceType, Tensor, Topology
-from ttnn_ccl._bench.cases import reference
+from ttnn_ccl._bench.cases.reference import count_wrong, random_values
 from ttnn_ccl._bench.settings import FUSED, Peer
 from ttnn_ccl._bench.tensors import shards_of
 from ttnn_ccl._bench.text import format_bytes
@@ -23,7 +23,7 @@ class Expected(NamedTuple):
     inexact: int = 0  # Where those bits are our own, the elements that are beyond their bound.
 
     def count_wrong(self, result: object) -> int:
-        return self.inexact + reference.count_wrong(shards_of(result), self.shards)
+        return self.inexact + count_wrong(shards_of(result), self.shards)
 
 
 @dataclass(frozen=True)
@@ -96,7 +96,7 @@ class Case(ABC):
         count, starts = math.prod(self.input_shape), range(0, _SHIFT * number, _SHIFT)
         # A ring or a line reduces in the order of its path, and not in the reference's.
         exact = self.reduces and self.topology is not Topology.Direct
-        values = reference.random_values(starts[-1] + count, self.dtype, place, self.count, exact)
+        values = random_values(starts[-1] + count, self.dtype, place, self.count, exact)
         return [values[start : start + count].view(self.input_shape) for start in starts]
 
     def __str__(self) -> str:

@@ -31,7 +31,7 @@ class CollectiveCase(Case):
     def our_calls(self, inputs: list[Tensor], mesh: MeshDevice) -> Calls:
         """Closures, since `partial` would add a microsecond of its own for the keywords."""
         x: Any = shards_of(inputs) if self.as_list else inputs[0]
-        device = mesh if self.as_list else None
+        device = mesh if self.as_list else None  # A mesh tensor knows its own.
         op, links, topo = self.math_op, self.num_links, self.topology
 
         def all_gather() -> object:
