@@ -51,7 +51,8 @@ def scaled_dot_product_attention(
         input_tensor_q: [batch, heads, positions, head_dim], as are k and v. Those two may have
             fewer heads, each of which serves a run of q's.
         attn_mask: Added to the scores, or if boolean, true where a query may look.
-        is_causal: Query i sees keys 0 to i. It must be False when there is a mask.
+        is_causal: Query i sees keys 0 to i. It must be False with a mask, or with fewer or more
+            queries than keys.
         scale: By default `head_dim ** -0.5`.
     """
     op = "scaled_dot_product_attention"
@@ -62,6 +63,10 @@ def scaled_dot_product_attention(
         q: torch.Tensor, k: torch.Tensor, v: torch.Tensor, mask: torch.Tensor | None = None
     ) -> torch.Tensor:
         _check_shapes(q, k, v)
+        if is_causal and q.shape[-2] != k.shape[-2]:  # The queries could be the first or the last.
+            raise ValueError(
+                "is_causal needs as many queries as keys; pass False, or use attn_mask"
+            )
         if q.numel() == 0 or k.numel() == 0:  # Not all of torch's kernels take an empty shard.
             return q.new_zeros(*q.shape[:-1], v.shape[-1])
         # torch's fused kernels take four dims, so the devices join the batch.

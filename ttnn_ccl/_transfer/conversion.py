@@ -141,6 +141,7 @@ def to_torch(
     if mesh_composer is not None:
         if not isinstance(mesh_composer, MeshToTensor):
             raise ArgumentTypeError(f"{op}: mesh_composer is {mesh_composer!r}; use a composer")
+        mesh_composer._refuse_override("compose", "get_device_tensors")
         return mesh_composer._join([shard.to("cpu", target) for shard in tensor._all_shards(op)])
     if (count := len(shards) if tensor._mesh is None else tensor._mesh.get_num_devices()) > 1:
         raise ArgumentError(

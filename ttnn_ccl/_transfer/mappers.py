@@ -40,6 +40,13 @@ class _Grid:
                 f"{len(self._grid)} mesh axes"
             )
 
+    def _refuse_override(self, method: str, instead: str) -> None:
+        """ttnn calls such a method of a subclass. To ignore it would give wrong shards."""
+        if hasattr(self, method):
+            raise ArgumentError(
+                f"{self._name}: ttnn_ccl does not call a subclass's {method}; use {instead}"
+            )
+
 
 class TensorToMesh(_Grid):
     """The base of the mappers. Along each axis it splits a dim, or replicates for None."""
@@ -133,6 +140,7 @@ def check_mapper(op: str, mapper: object, mesh: MeshDevice | None) -> None:
     """Raises unless `mapper` is a mapper that suits `mesh`. Any suits the host, which is None."""
     if not isinstance(mapper, TensorToMesh):
         raise ArgumentTypeError(f"{op}: mesh_mapper is {mapper!r}; use a mapper")
+    mapper._refuse_override("map", "from_callback")
     devices = mapper._mesh.get_num_devices()
     if mesh is not None and check_mesh(op, mesh).get_num_devices() != devices:
         raise ArgumentError(

@@ -4,6 +4,7 @@ import re
 
 import pytest
 import torch
+from targets import shards_of
 from torch.nn import functional
 
 import ttnn_ccl as ttnn
@@ -290,3 +291,12 @@ def test_result_that_cannot_be_allocated(mesh):
     column, row = ones(mesh, 1 << 26, 0), ones(mesh, 0, 1 << 26)
     with pytest.raises(ttnn.OutOfMemoryError, match="matmul: out of memory"):
         ttnn.matmul(column, row)
+
+
+@pytest.mark.parametrize("queries", [1, 3, 5])
+def test_causal_attention_needs_as_many_queries_as_keys(mesh, queries):
+    q, k = (ttnn.zeros([1, 1, length, 8], ttnn.float32, device=mesh) for length in (queries, 4))
+    v = ttnn.from_torch(torch.arange(4.0).view(1, 1, 4, 1).expand(1, 1, 4, 8), device=mesh)
+    with pytest.raises(ttnn.ArgumentError, match="as many queries as keys"):
+        attention(q, k, v)
+    assert (shards_of(attention(q, k, v, is_causal=False))[0] == 1.5).all()
