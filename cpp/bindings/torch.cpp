@@ -47,6 +47,11 @@ struct Library {
   py::object dtype = interned("dtype");
   py::object is_neg = interned("is_neg");
   py::tuple allocation_keywords = py::make_tuple(dtype, interned("device"));
+  // What compiled graphs allocate with. It is private, but the public call makes a small collective
+  // on a GPU a tenth slower.
+  py::object empty_on_current_gpu =
+      module.attr("_C").attr("_dynamo").attr("guards").attr("_empty_strided_cuda");
+  py::object current_gpu = py::getattr(module.attr("_C"), "_cuda_getDevice", py::none());
   py::object out_of_memory = module.attr("OutOfMemoryError");
   // The flag that torch's own compiled graphs look at before they name a call.
   py::dict profiler = py::module_::import("torch.autograd.profiler").attr("__dict__");
@@ -203,6 +208,10 @@ py::object empty(std::optional<int> gpu, const ElementType& type, const Layout& 
   const std::array arguments{sizes.ptr(), steps.ptr(), type.object.ptr(), device.ptr()};
   const Library& torch = library();
   try {
+    if (torch.current_gpu().equal(device)) {
+      return checked(
+          PyObject_Vectorcall(torch.empty_on_current_gpu.ptr(), arguments.data(), 3, nullptr));
+    }
     return checked(PyObject_Vectorcall(torch.empty_strided.ptr(), arguments.data(), 2,
                                        torch.allocation_keywords.ptr()));
   } catch (const py::error_already_set& error) {
