@@ -1,5 +1,5 @@
-// Any program as all-to-alls. The network only moves bytes, and our kernels
-// compute each chunk's flow from what arrives. The bits are therefore those of any other transport.
+// Any program as all-to-alls. The network only moves bytes, and our kernels compute each chunk's
+// flow from what arrives. The bits are therefore those of any other transport.
 //
 // As a rule, a chunk's contributors send it straight to its receivers. But a large chunk that the
 // whole group receives goes in two rounds: each rank computes one share, and then sends it to all.

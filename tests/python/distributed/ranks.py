@@ -63,6 +63,8 @@ def _join(timeout):
 class Ranks:
     """`size` processes, with `env` added to their environment. They start on first use.
 
+    In the values of `env`, `{rank}` stands for the process's rank.
+
     `timeout` is the default group's, in seconds. With None, they do not call init_process_group.
     """
 
@@ -143,7 +145,8 @@ class Ranks:
         }
         for rank in range(self.size):
             ours, theirs = _CONTEXT.Pipe()
-            environment = {**common, "RANK": str(rank), "LOCAL_RANK": str(rank), **self._env}
+            own = {name: value.replace("{rank}", str(rank)) for name, value in self._env.items()}
+            environment = {**common, "RANK": str(rank), "LOCAL_RANK": str(rank), **own}
             process = _CONTEXT.Process(target=_serve, args=[theirs, environment], daemon=True)
             process.start()
             theirs.close()

@@ -87,9 +87,10 @@ def _mismatch(name):
     return message, started, ended
 
 
+@pytest.mark.parametrize("transport", ["auto", "torch"])
 @pytest.mark.parametrize("name", MISMATCHES)
-def test_a_mismatch_shows_both_calls_on_every_rank(ranks, name):
-    messages, starts, ends = zip(*ranks(3).run(_mismatch, name), strict=True)
+def test_a_mismatch_shows_both_calls_on_every_rank(ranks, name, transport):
+    messages, starts, ends = zip(*ranks(3, transport).run(_mismatch, name), strict=True)
     assert len(set(messages)) == 1
     assert re.search(MISMATCHES[name][1], messages[0], re.IGNORECASE), messages[0]
     assert max(ends) - max(starts) < PROMPTLY

@@ -49,8 +49,18 @@ def test_every_form(ranks, size, transport):
 
 def test_every_form_over_gloo(ranks):
     if torch.cuda.device_count() > 1:
-        pytest.skip("with a GPU for each rank the engine is NCCL, which refuses a shared one")
+        pytest.skip("with a GPU for each rank the transport is NCCL, which refuses a shared one")
     ranks(2, "torch").run(_small_calls, "cuda", patience=40)
+
+
+def _over_nccl():
+    assert ttnn.distributed.transport_of(device="cuda") == "nccl"
+    _small_calls("cuda")
+    _large_calls("cuda", 1_500_007)
+
+
+def test_every_form_over_nccl(ranks):
+    ranks(3, "nccl").run(_over_nccl)
 
 
 def _large_calls(device, rows):
