@@ -250,7 +250,7 @@ FORMS = REDUCING + MOVING
 
 @contextlib.contextmanager
 def without_gloo(group=None):
-    """Fails if the engine under the group made a call."""
+    """Fails if gloo, under the group, made a call."""
     gloo = (group or dist.group.WORLD)._get_backend(torch.device("cpu"))
     before = gloo._get_sequence_number_for_group()
     yield
