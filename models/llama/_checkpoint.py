@@ -47,11 +47,11 @@ class Checkpoint:
         if not tied or not stored:
             return table, table if tied else head
         # As in transformers, a head that is stored with values of its own overrules the config.
-        if len(stored) == 2 and not torch.equal(
-            *(self._whole(f"{name}.weight") for name in stored)
-        ):
+        weights = [f"{name}.weight" for name in stored]
+        values = (self._file_of[name].get_tensor(name) for name in weights)
+        if len(stored) == 2 and not torch.equal(*values):
             return table, head
-        self._unread -= {f"{name}.weight" for name in stored}
+        self._unread -= set(weights)
         return stored[0], stored[0]
 
     def check_all_read(self) -> None:
@@ -62,10 +62,6 @@ class Checkpoint:
                 + f", nor for {len(unread) - 1} more" * (len(unread) > 1)
                 + "; correct the config, or remove them from the checkpoint"
             )
-
-    def _whole(self, name: str) -> torch.Tensor:
-        values: torch.Tensor = self._file_of[name].get_tensor(name)
-        return values
 
     def read(self, name: str, shape: Sequence[int], part: range, dim: int = 0) -> torch.Tensor:
         """The entries `part` of `dim` of the tensor `name`, which must have `shape`."""

@@ -153,15 +153,14 @@ class _Loader:
         """The named projections, fused into one. Each device computes some of their outputs."""
 
         def fused(kind: str, dtype: ttnn.DataType, *inputs: int) -> ttnn.Tensor:
-            return self._place(
-                dtype,
-                lambda device: torch.cat(
-                    [
-                        self._shard(f"{name}.{kind}", [split.total, *inputs], 0, split, device)
-                        for name, split in splits.items()
-                    ]
-                ),
-            )
+            def shard_of(device: int) -> torch.Tensor:
+                parts = [
+                    self._shard(f"{name}.{kind}", [split.total, *inputs], 0, split, device)
+                    for name, split in splits.items()
+                ]
+                return torch.cat(parts)
+
+            return self._place(dtype, shard_of)
 
         weight = fused("weight", self.weight_dtype, self.hidden)
         return Linear(weight, fused("bias", self.dtype) if bias else None)

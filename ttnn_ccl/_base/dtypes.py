@@ -40,7 +40,7 @@ DType: TypeAlias = DataType | torch.dtype
 BLOCK_FLOATS = _BFLOAT8_B, _BFLOAT4_B = (DataType.BFLOAT8_B, DataType.BFLOAT4_B)
 
 _FROM_TORCH = {getattr(torch, each.value): each for each in DataType if each not in BLOCK_FLOATS}
-_TO_TORCH = {dtype: torch_dtype for torch_dtype, dtype in _FROM_TORCH.items()}
+_TO_TORCH: dict[DataType, torch.dtype] = {ours: theirs for theirs, ours in _FROM_TORCH.items()}
 _TO_TORCH |= dict.fromkeys(BLOCK_FLOATS, torch.float32)
 _SAME_SIZE_INTEGERS = {1: "uint8", 2: "int16"}
 
@@ -51,8 +51,7 @@ def to_torch_dtype(op: str, dtype: DType) -> torch.dtype:
         return dtype
     if not isinstance(dtype, DataType):
         raise ArgumentTypeError(f"{op}: dtype is {dtype!r}; use a ttnn_ccl or a torch dtype")
-    torch_dtype: torch.dtype = _TO_TORCH[dtype]
-    return torch_dtype
+    return _TO_TORCH[dtype]
 
 
 def block_float(dtype: DType | None) -> DataType | None:

@@ -22,7 +22,7 @@ def check_disjoint(op: str, name: str, views: Sequence[torch.Tensor | NDArray[An
         for start, _, other in spans[at + 1 :]:
             if start >= end:
                 break
-            if _may_share(arrays[one], arrays[other]):
+            if np.may_share_memory(arrays[one], arrays[other], _MAX_STEPS):  # type: ignore[arg-type]
                 raise ArgumentError(
                     f"{op}: {name}'s shard {min(one, other)} overlaps its shard {max(one, other)}; "
                     "give each device memory of its own"
@@ -47,7 +47,3 @@ def _span_of(array: NDArray[Any]) -> tuple[int, int]:
     reaches = [(size - 1) * step for size, step in zip(array.shape, array.strides, strict=True)]
     first = array.ctypes.data + sum(reach for reach in reaches if reach < 0)
     return first, first + sum(map(abs, reaches)) + array.itemsize
-
-
-def _may_share(one: NDArray[Any], other: NDArray[Any]) -> bool:
-    return bool(np.may_share_memory(one, other, _MAX_STEPS))  # type: ignore[arg-type]

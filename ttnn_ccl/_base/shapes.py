@@ -5,6 +5,8 @@ import operator
 from collections.abc import Iterable
 from typing import SupportsIndex, TypeVar
 
+import torch
+
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
 
 _Self = TypeVar("_Self", bound="_Integers")
@@ -75,6 +77,13 @@ def groups_of(op: str, mesh_shape: MeshShape, cluster_axis: int | None) -> list[
     if cluster_axis == 0:
         return [range(i % columns, devices, columns) for i in range(devices)]
     return [range(i - i % columns, i - i % columns + columns) for i in range(devices)]
+
+
+def chunk_size(size: int, parts: int, part: int) -> int:
+    """Of one chunk as `torch.chunk` cuts them, or 0 past the last. `size` may be symbolic."""
+    length = (size + parts - 1) // parts
+    chunk: int = torch.sym_min(length, torch.sym_max(size - part * length, 0))
+    return chunk
 
 
 def check_dim(op: str, dim: int, shape: Iterable[int]) -> int:

@@ -41,10 +41,6 @@ def side_by_side(ours: Calls, peers: Mapping[str, Calls]) -> dict[Key, Call]:
     return {(who, how): call for who, calls in everyone.items() for how, call in calls.items()}
 
 
-def _nothing() -> None:
-    """A call on the CPU has finished when it returns."""
-
-
 def _batch_size(call: Call, time_batch: Callable[[Call, int], float]) -> int:
     call()  # The first call pays for page faults and for loading kernels.
     repeats = 1
@@ -62,7 +58,7 @@ def median_seconds(
     Where several processes take part, `slowest` gives each the largest of their times. Every
     decision follows from those, so all make the same calls.
     """
-    synchronize: Call = partial(torch.cuda.synchronize, place) if place.type == "cuda" else _nothing
+    synchronize = partial((torch.cuda if place.type == "cuda" else torch.cpu).synchronize, place)
     was_remote = False
 
     def time_batch(call: Call, repeats: int) -> float:

@@ -91,14 +91,5 @@ def add_topology(parser: argparse._ActionsContainer) -> None:
     )
 
 
-def add_strategy(parser: argparse._ActionsContainer) -> None:
-    parser.add_argument(
-        "--strategy",
-        type=one_of(STRATEGIES),
-        default=AllReduceStrategy.AUTO,
-        help="for all_reduce: auto, oneshot or twoshot (default: auto)",
-    )
-
-
 def add_json(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object")

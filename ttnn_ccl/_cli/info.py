@@ -7,9 +7,7 @@ from ttnn_ccl._bench.machine import describe_machine
 from ttnn_ccl._bench.text import format_bytes
 from ttnn_ccl._cli.arguments import add_json
 
-
-def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_json(parser)
+add_arguments = add_json
 
 
 def run(args: argparse.Namespace) -> int:

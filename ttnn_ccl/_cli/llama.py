@@ -9,15 +9,8 @@ from typing import TYPE_CHECKING
 import torch
 
 import ttnn_ccl as ttnn
-from ttnn_ccl._cli.arguments import (
-    DTYPES,
-    add_backend,
-    add_json,
-    add_topology,
-    mesh_shape,
-    one_of,
-    positive_int,
-)
+from ttnn_ccl._cli import arguments
+from ttnn_ccl._cli.arguments import DTYPES, mesh_shape, one_of, positive_int
 
 _MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _PROMPT = "Once upon a time, in a small village by the sea,"
@@ -55,9 +48,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="decode by replaying a trace (default: on a GPU)",
     )
-    add_backend(parser)
-    add_topology(parser)
-    add_json(parser)
+    arguments.add_backend(parser)
+    arguments.add_topology(parser)
+    arguments.add_json(parser)
 
     add = parser.add_argument_group("sampling", "The first three each turn it on.").add_argument
     add("--temperature", type=float, metavar="T", help="divides the logits (default: 1)")

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ttnn_ccl import ArgumentError, _core
 from ttnn_ccl._base.dtypes import to_torch_dtype
 from ttnn_ccl._bench.text import format_bytes, format_table, plural
-from ttnn_ccl._cli import arguments
+from ttnn_ccl._cli.arguments import DTYPES, STRATEGIES, add_topology, byte_size, int_up_to, one_of
 
 # In the order of the C++ enum. A sender is the first rank, and a receiver the last.
 _OPS = ("all_gather", "reduce_scatter", "all_reduce", "all_to_all", "broadcast", "point_to_point")
@@ -21,40 +21,41 @@ _LONG_LIST = re.compile(r"([\w@]+(, | \+ )[\w@]+)(?:\2[\w@]+){6,}(\2[\w@]+)")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--op", choices=_OPS, default="all_reduce", help="(default: all_reduce)")
-    arguments.add_topology(parser)
-    arguments.add_strategy(parser)
-    parser.add_argument(
+    add = parser.add_argument
+    add("--op", choices=_OPS, default="all_reduce", help="(default: all_reduce)")
+    add_topology(parser)
+    add(
+        "--strategy",
+        type=one_of(STRATEGIES),
+        default="auto",
+        help="for all_reduce: auto, oneshot or twoshot (default: auto)",
+    )
+    add(
         "--devices",
-        type=arguments.int_up_to(_core.MAX_DEVICES),
+        type=int_up_to(_core.MAX_DEVICES),
         default=4,
         help="the size of the group (default: 4)",
     )
-    parser.add_argument(
+    add(
         "--size",
-        type=arguments.byte_size,
+        type=byte_size,
         default="1MiB",
         help="of a gather's output or a reduction's input, on one device (default: 1MiB)",
     )
-    parser.add_argument(
-        "--dtype",
-        type=arguments.one_of(arguments.DTYPES),
-        default="float32",
-        help="(default: float32)",
-    )
-    parser.add_argument(
+    add("--dtype", type=one_of(DTYPES), default="float32", help="(default: float32)")
+    add(
         "--num-links",
-        type=arguments.int_up_to(_core.MAX_LINKS),
+        type=int_up_to(_core.MAX_LINKS),
         default=1,
         help="the lanes of each link (default: 1)",
     )
-    parser.add_argument(
+    add(
         "--zero-copy",
         action="store_true",
         help="the program for peers that reach each other's tensors",
     )
-    parser.add_argument("--rank", type=int, help="print only this rank's steps and links")
-    parser.add_argument("--full", action="store_true", help="do not shorten a large program")
+    add("--rank", type=int, help="print only this rank's steps and links")
+    add("--full", action="store_true", help="do not shorten a large program")
 
 
 def _shortened(lines: list[str], limit: int, noun: str) -> list[str]:

@@ -22,9 +22,9 @@ def for_block_floats(op: str, kernel: Kernel, dtype: DataType) -> Kernel:
     """`kernel`, made to take and to give values of `dtype`."""
     if op in _OF_WHOLE_SHARDS:
         return kernel
-    return (
-        partial(_reduce, kernel, dtype) if op in _REDUCTIONS else partial(_move, op, kernel, dtype)
-    )
+    if op in _REDUCTIONS:
+        return partial(_reduce, kernel, dtype)
+    return partial(_move, op, kernel, dtype)
 
 
 def _reduce(

@@ -18,22 +18,24 @@ from torch.nn import functional
 
 from ttnn_ccl._base.enums import ReduceType
 from ttnn_ccl._base.errors import ArgumentError
+from ttnn_ccl._base.shapes import chunk_size
 
 Tensors = Sequence[torch.Tensor]
+# For each tensor: its rank in its group, and the shapes of all the group's inputs.
+Members = list[tuple[int, list[Sequence[int]]]]
 
 _SUM, _MEAN = ReduceType.Sum.value, ReduceType.Mean.value
 _GATHERS = ("all_gather", "line_all_gather")
 
 
 class Call(NamedTuple):
-    """A collective, but for its tensors."""
+    """A call of a collective, without its tensors."""
 
     op: str
     own_arguments: tuple[Any, ...]
     # Runs any op on the same groups and links: `run(op, tensors, own_arguments)`.
     run: Callable[[str, Tensors, tuple[Any, ...]], Tensors]
-    # For each tensor: its rank in its group, and the shapes of all the group's inputs.
-    members: Callable[[Tensors], list[tuple[int, list[Sequence[int]]]]]
+    members: Callable[[Tensors], Members]
 
 
 def carries_gradient(value: object) -> bool:
@@ -115,10 +117,7 @@ class _CollectiveInBothModes(_Collective):
         return tuple(_run(ctx.call, ctx.call.op, tangents, ctx.call.own_arguments))  # It is linear.
 
 
-_Members = list[tuple[int, list[Sequence[int]]]]
-
-
-def _evened(grad: torch.Tensor, dim: int, sizes: list[int], size: int) -> torch.Tensor:
+def _padded(grad: torch.Tensor, dim: int, sizes: list[int], size: int) -> torch.Tensor:
     """`grad`, with each of its parts of `sizes` along `dim` padded to `size`."""
     if min(sizes) == size:
         return grad
@@ -127,44 +126,38 @@ def _evened(grad: torch.Tensor, dim: int, sizes: list[int], size: int) -> torch.
     return torch.cat([functional.pad(p, [*later_dims, 0, size - p.shape[dim]]) for p in parts], dim)
 
 
-def _of_gather(call: Call, members: _Members, grads: Tensors, dim: int) -> Tensors:
+def _of_gather(call: Call, members: Members, grads: Tensors, dim: int) -> Tensors:
     is_complex = grads[0].is_complex()  # Those can be moved, but not reduced.
-    evened = []
+    padded = []
     for grad, (_, shapes) in zip(grads, members, strict=True):
         sizes = [shape[dim] for shape in shapes]
         real = torch.view_as_real(grad.resolve_conj()) if is_complex else grad
-        evened.append(_evened(real, dim, sizes, max(sizes)))
-    sums = _run(call, "reduce_scatter", evened, (dim, _SUM))
+        padded.append(_padded(real, dim, sizes, max(sizes)))
+    sums = _run(call, "reduce_scatter", padded, (dim, _SUM))
     return [
         (torch.view_as_complex(total) if is_complex else total).narrow(dim, 0, shapes[rank][dim])
         for total, (rank, shapes) in zip(sums, members, strict=True)
     ]
 
 
-def _chunk_size(total: int, parts: int, part: int) -> int:
-    length = -(-total // parts)
-    return max(min(length, total - part * length), 0)
-
-
-def _of_all_to_all(call: Call, members: _Members, grads: Tensors, split: int) -> Tensors:
+def _of_all_to_all(call: Call, members: Members, grads: Tensors, split: int) -> Tensors:
     join = call.own_arguments[1] % grads[0].ndim
 
     def sent(shapes: list[Sequence[int]], sender: int, receiver: int) -> int:
         """The size on `join` of what one device sent to another."""
         size = shapes[sender][join]
-        return _chunk_size(size, len(shapes), receiver) if join == split else size
+        return chunk_size(size, len(shapes), receiver) if join == split else size
 
     def longest(shapes: list[Sequence[int]]) -> int:
         return max(sent(shapes, sender, 0) for sender in range(len(shapes)))
 
-    evened = [
-        _evened(grad, join, [sent(shapes, i, rank) for i in range(len(shapes))], longest(shapes))
+    padded = [
+        _padded(grad, join, [sent(shapes, i, rank) for i in range(len(shapes))], longest(shapes))
         for grad, (rank, shapes) in zip(grads, members, strict=True)
     ]
+    returned = _run(call, call.op, padded, (join, split))
     results = []
-    for grad, (rank, shapes) in zip(
-        _run(call, call.op, evened, (join, split)), members, strict=True
-    ):
+    for grad, (rank, shapes) in zip(returned, members, strict=True):
         # If the dims are one, each receiver's part has its own padding.
         receivers, size = range(len(shapes) if join == split else 1), longest(shapes)
         parts = [grad.narrow(join, i * size, sent(shapes, rank, i)) for i in receivers]

@@ -1,6 +1,5 @@
 """The collectives that only move data. They take their common arguments as `all_gather` does."""
 
-import math
 import operator
 from collections.abc import Sequence
 from typing import Any, SupportsIndex, TypeAlias
@@ -43,11 +42,10 @@ def all_to_all(
 
     Slices are cut as `reduce_scatter` cuts them. Shards may differ in size on `concat_dim`.
     """
-    result: Operand = run_collective(
+    return run_collective(
         "all_to_all", (split_dim, concat_dim), input_tensor,
         cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
     )  # fmt: skip
-    return result
 
 
 @collective
@@ -66,11 +64,10 @@ def broadcast(
     """Gives the sender's shard to its whole group. Groups without the sender keep their shards."""
     op = "broadcast"
     sender = _index_of(op, sender_coord, form_of(op, input_tensor, mesh_device, False).mesh)
-    result: Operand = run_collective(
+    return run_collective(
         op, (sender,), input_tensor,
         cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
     )  # fmt: skip
-    return result
 
 
 @collective
@@ -95,9 +92,8 @@ def all_broadcast(
 
     entries = [entry(0)]  # This checks cluster_axis.
     shape = form_of(op, input_tensor, mesh_device, False).mesh.shape
-    entries += map(
-        entry, range(1, math.prod(shape) if cluster_axis is None else shape[cluster_axis])
-    )
+    group_size = shape.mesh_size() if cluster_axis is None else shape[cluster_axis]
+    entries += map(entry, range(1, group_size))
     return entries
 
 
@@ -121,11 +117,10 @@ def point_to_point(
     op = "point_to_point"
     mesh = form_of(op, input_tensor, mesh_device, False).mesh
     ends = _index_of(op, sender_coord, mesh), _index_of(op, receiver_coord, mesh)
-    result: Operand = run_collective(
+    return run_collective(
         op, ends, input_tensor,
         None, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
     )  # fmt: skip
-    return result
 
 
 @collective
@@ -139,8 +134,7 @@ def mesh_partition(
     **tuning: Any,
 ) -> Operand:
     """The i-th device of each group keeps slice i of `dim` of its own shard. Nothing is sent."""
-    result: Operand = run_collective(
+    return run_collective(
         "mesh_partition", (dim,), input_tensor,
         cluster_axis, mesh_device, None, None, memory_config, None, tuning,
     )  # fmt: skip
-    return result

@@ -79,7 +79,7 @@ class Form:
         raise NotImplementedError
 
     def operand(self, name: str, value: object) -> Shards:
-        """The same. But for "residual", one plain torch tensor serves all devices."""
+        """`shards_of`, where one plain torch tensor may serve all devices, except as "residual"."""
         if type(value) is Tensor:
             return self.shards_of(name, value)
         if isinstance(value, torch.Tensor) and name != "residual":
@@ -107,10 +107,9 @@ class Form:
         """New results. `rule` gives their replication from those of the input and `operands`."""
         raise NotImplementedError
 
-    def written(self, output: Any, data: Shards, rule: Rule | None, *operands: Any) -> Any:
-        """The result of a call that wrote `data`, the shards of `output`."""
+    def finish_write(self, output: Any, data: Shards, rule: Rule | None, *operands: Any) -> None:
+        """Follows a call that wrote `data`, the shards of `output`."""
         torch.autograd.graph.increment_version(data)  # So that a stale backward pass raises.
-        return output
 
     def recorded(self, work: Callable[..., _Result], output: Any = None) -> Callable[..., _Result]:
         """`work`, which writes `output`, made to join a trace that is being captured."""
@@ -175,10 +174,9 @@ class _MeshForm(Form):
             )
         return results
 
-    def written(self, output: Tensor, data: Shards, rule: Rule | None, *operands: Any) -> Tensor:
+    def finish_write(self, output: Any, data: Shards, rule: Rule | None, *operands: Any) -> None:
         sources = [self.given._origin, *map(self.origin_of, operands)]
         assign(self.op, self.mesh, self.mesh._shape, output._origin, sources, rule)
-        return output
 
     def recorded(self, work: Callable[..., _Result], output: Any = None) -> Callable[..., _Result]:
         return recorded(self.mesh, work, () if output is None else [output])
@@ -220,7 +218,7 @@ class _TorchList(Form):
             raise ArgumentError(f"{op}: cluster_axis needs a mesh; give mesh_device with a list")
         self.mesh = mesh or implicit_mesh(tuple(map(_gpu_of, shards)))
 
-    def shards_of(self, name: str, value: Any) -> tuple[torch.Tensor, ...]:
+    def shards_of(self, name: str, value: Any) -> tuple[Any, ...]:
         if not isinstance(value, _SEQUENCES):
             raise ArgumentTypeError(f"{self.op}: {name} must be a list, as the input is")
         kind = self.kind
@@ -230,7 +228,7 @@ class _TorchList(Form):
                     f"{self.op}: {name} holds a {type(item).__name__}; "
                     f"every item must be a {kind.__module__.partition('.')[0]} {kind.__name__}"
                 )
-        return tuple(value) if kind is torch.Tensor else self._to_torch(value)
+        return tuple(value)
 
     def output_shards(self, output: Any) -> Shards:
         shards = self.shards_of("output_tensor", output)
@@ -243,13 +241,13 @@ class _TorchList(Form):
     ) -> list[Any]:
         return [*map(list, outputs)]
 
-    def _to_torch(self, items: Sequence[Any]) -> tuple[torch.Tensor, ...]:
-        raise NotImplementedError
-
 
 class _NumpyList(_TorchList):
     __slots__ = ()
     kind = np.ndarray
+
+    def shards_of(self, name: str, value: Any) -> tuple[torch.Tensor, ...]:
+        return tuple(numpy_to_torch(self.op, array) for array in super().shards_of(name, value))
 
     def output_shards(self, output: Any) -> Shards:
         shards = self.shards_of("output_tensor", output)
@@ -263,14 +261,10 @@ class _NumpyList(_TorchList):
     ) -> list[Any]:
         return [[torch_to_numpy(self.op, shard) for shard in data] for data in outputs]
 
-    def written(self, output: Any, data: Shards, rule: Rule | None, *operands: Any) -> Any:
+    def finish_write(self, output: Any, data: Shards, rule: Rule | None, *operands: Any) -> None:
         for array, shard in zip(output, data, strict=True):
             if shard.data_ptr() != array.ctypes.data:  # torch could not view it.
                 array[...] = torch_to_numpy(self.op, shard)
-        return output
-
-    def _to_torch(self, items: Sequence[Any]) -> tuple[torch.Tensor, ...]:
-        return tuple(numpy_to_torch(self.op, array) for array in items)
 
 
 class _TensorList(_TorchList):
@@ -279,7 +273,8 @@ class _TensorList(_TorchList):
     has_origins = True
 
     def shards_of(self, name: str, value: Any) -> tuple[torch.Tensor, ...]:
-        shards = super().shards_of(name, value)
+        super().shards_of(name, value)  # Checks the items' types.
+        shards = single_shards(self.op, value)
         self._check_block(name, value[0])
         return shards
 
@@ -315,16 +310,12 @@ class _TensorList(_TorchList):
             for device, item, shard in zip(self.mesh._local, self.given, data, strict=True)
         ]
 
-    def written(self, output: Any, data: Shards, rule: Rule | None, *operands: Any) -> Any:
+    def finish_write(self, output: Any, data: Shards, rule: Rule | None, *operands: Any) -> None:
         target, *sources = map(self.origin_of, (output, self.given, *operands))
         assign(self.op, self.given[0]._mesh, self.mesh._shape, target, sources, rule)
-        return output
 
     def recorded(self, work: Callable[..., _Result], output: Any = None) -> Callable[..., _Result]:
         return recorded(self.given[0]._mesh, work, output or ())
-
-    def _to_torch(self, items: Sequence[Any]) -> tuple[torch.Tensor, ...]:
-        return single_shards(self.op, items)
 
 
 _LIST_FORMS = (_TorchList, _TensorList, _NumpyList)

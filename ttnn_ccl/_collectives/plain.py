@@ -18,6 +18,7 @@ from ttnn_ccl._collectives.block_floats import for_block_floats
 from ttnn_ccl._collectives.compiling import LISTS, holds_torch_tensors
 from ttnn_ccl._collectives.gradients import (
     Call,
+    Members,
     Tensors,
     carries_gradient,
     differentiate,
@@ -31,9 +32,10 @@ from ttnn_ccl._mesh.recording import captures
 from ttnn_ccl._mesh.tensor import Tensor
 
 Operand = TypeVar("Operand", Tensor, list[Tensor], list[torch.Tensor], list[NDArray[Any]])
+_Input = TypeVar("_Input")
 
 # These tune Tenstorrent hardware, and change no value.
-_TUNING_KEYWORDS = frozenset(
+TUNING_KEYWORDS = frozenset(
     {
         "chunks_per_sync",
         "compute_kernel_config",
@@ -50,25 +52,21 @@ _DIRECT = Topology.Direct.value
 _SUM = ReduceType.Sum.value
 
 
-def check_tuning(op: str, keywords: dict[str, Any]) -> None:
-    check_keywords(op, keywords, _TUNING_KEYWORDS)
-
-
 def run_collective(
     op: str,
     own_arguments: tuple[Any, ...],
-    input_tensor: Any,
+    input_tensor: _Input,
     cluster_axis: int | None,
     mesh_device: MeshDevice | None,
     num_links: int | None,
     topology: Topology | None,
     memory_config: object,
-    output_tensor: object,
+    output_tensor: _Input | None,
     tuning: dict[str, Any],
-) -> Any:
+) -> _Input:
     """Runs the extension's function `op`, which takes `own_arguments` after the common ones."""
     if tuning:
-        check_tuning(op, tuning)
+        check_keywords(op, tuning, TUNING_KEYWORDS)
     if memory_config is not None:
         check_memory_config(op, memory_config)
     if type(input_tensor) is not Tensor:
@@ -77,9 +75,10 @@ def run_collective(
             refuse_gradients(op, "a call with output_tensor", **lists)
         elif carries_gradient(input_tensor) and holds_torch_tensors(input_tensor):
             links = _Links(cluster_axis, mesh_device, num_links, topology, op == "line_all_gather")
-            return differentiate(Call(op, own_arguments, links.run, links.members), input_tensor)
+            call = Call(op, own_arguments, links.run, links.members)
+            return differentiate(call, input_tensor)  # type: ignore[return-value, arg-type]
         if is_compiling() and type(input_tensor) in LISTS and holds_torch_tensors(input_tensor):
-            return compiling.collective(
+            return compiling.collective(  # type: ignore[no-any-return]
                 op, input_tensor, own_arguments,
                 cluster_axis, mesh_device, num_links, topology, output_tensor,
             )  # fmt: skip
@@ -102,10 +101,13 @@ def run_collective(
     )
     rule = rule_of(op, mesh._shape, cluster_axis) if form.has_origins else None
     if output_tensor is None:
-        return form.results_of([data], memory_config, rule, [])[0]
-    if op == "point_to_point" and output_tensor is not input_tensor:  # The rest of it stays.
-        return form.written(output_tensor, data, rule, output_tensor)
-    return form.written(output_tensor, data, rule)
+        results: list[_Input] = form.results_of([data], memory_config, rule, [])
+        return results[0]
+    if op == "point_to_point" and output_tensor is not input_tensor:  # Its other shards are kept.
+        form.finish_write(output_tensor, data, rule, output_tensor)
+    else:
+        form.finish_write(output_tensor, data, rule)
+    return output_tensor
 
 
 class _Links(NamedTuple):
@@ -127,7 +129,7 @@ class _Links(NamedTuple):
         )  # fmt: skip
         return results
 
-    def members(self, tensors: Tensors) -> list[tuple[int, list[Sequence[int]]]]:
+    def members(self, tensors: Tensors) -> Members:
         shapes: list[Sequence[int]] = [tensor.shape for tensor in tensors]
         if self.mesh is None:
             return [(rank, shapes) for rank in range(len(shapes))]
@@ -167,11 +169,10 @@ def all_gather(
         memory_config: Carried by the result. None means the input's.
         output_tensor: Written and returned, in place of a new tensor.
     """
-    result: Operand = run_collective(
+    return run_collective(
         "all_gather", (dim,), input_tensor,
         cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
     )  # fmt: skip
-    return result
 
 
 @with_shortcut
@@ -187,11 +188,10 @@ def line_all_gather(
     **tuning: Any,
 ) -> Operand:
     """`all_gather` over a line."""
-    result: Operand = run_collective(
+    return run_collective(
         "line_all_gather", (dim,), input_tensor,
         cluster_axis, mesh_device, num_links, None, memory_config, output_tensor, tuning,
     )  # fmt: skip
-    return result
 
 
 def _name_positionals(given: tuple[Any, ...], keywords: dict[str, Any]) -> list[Any]:
@@ -226,7 +226,7 @@ def reduce_scatter(
 ) -> Operand:
     """Reduces the shards of each group, and gives its i-th device the i-th slice of `dim`.
 
-    Slices have `ceil(size / N)` entries while those last, so the final ones may be short or empty.
+    Slices are cut as `torch.chunk` cuts them; devices past the last chunk get an empty shard.
     After `dim` comes `math_op` (by default Sum), or in the older form `cluster_axis, mesh_device,
     math_op`. `scatter_dim` is the older name of `dim`. For the rest, see `all_gather`.
     """
@@ -237,11 +237,10 @@ def reduce_scatter(
         keywords = {"cluster_axis": cluster_axis, "mesh_device": mesh_device, "math_op": math_op}
         cluster_axis, mesh_device, math_op = _name_positionals(positional, keywords)
     operator = _SUM if math_op is None else code_of(op, "math_op", math_op, ReduceType)
-    result: Operand = run_collective(
+    return run_collective(
         op, (scatter_dim if dim is None else dim, operator), input_tensor,
         cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
     )  # fmt: skip
-    return result
 
 
 @with_shortcut
@@ -268,8 +267,7 @@ def all_reduce(
         code_of(op, "math_op", math_op, ReduceType),
         code_of(op, "strategy", strategy, AllReduceStrategy),
     )
-    result: Operand = run_collective(
+    return run_collective(
         op, codes, input_tensor,
         cluster_axis, mesh_device, num_links, topology, memory_config, output_tensor, tuning,
     )  # fmt: skip
-    return result

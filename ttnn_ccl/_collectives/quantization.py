@@ -23,6 +23,7 @@ from ttnn_ccl._mesh.tensor import Tensor
 Quantized = TypeVar(
     "Quantized", torch.Tensor, Tensor, list[Tensor], list[torch.Tensor], list[NDArray[Any]]
 )
+_Decode = Callable[..., torch.Tensor]
 
 NVFP4_BLOCK = 16
 _FLOAT32 = torch.finfo(torch.float32)
@@ -42,8 +43,7 @@ def dequantize_fp8(
         quant: float8_e4m3fn. One torch tensor, a list or a mesh tensor; the result is of its kind.
         scale: As it was given to `all_reduce_fused`.
     """
-    result: Quantized = _dequantize("dequantize_fp8", _decode_fp8, dtype, quant, scale=scale)
-    return result
+    return _dequantize("dequantize_fp8", _decode_fp8, dtype, quant, scale=scale)
 
 
 def dequantize_nvfp4(
@@ -64,13 +64,12 @@ def dequantize_nvfp4(
     """
     op = "dequantize_nvfp4"
     decode = functools.partial(_decode_nvfp4, swizzled=is_swizzled(op, scale_layout))
-    result: Quantized = _dequantize(op, decode, dtype, quant, scales=scales, scale=scale)
-    return result
+    return _dequantize(op, decode, dtype, quant, scales=scales, scale=scale)
 
 
 def _dequantize(
-    op: str, decode: Callable[..., torch.Tensor], dtype: DType, quant: object, **operands: object
-) -> Any:
+    op: str, decode: _Decode, dtype: DType, quant: Quantized, **operands: object
+) -> Quantized:
     """`decode` of each device's shards, in the form that `quant` has."""
     target = to_torch_dtype(op, dtype)
     if block := block_float(dtype):
@@ -84,22 +83,21 @@ def _dequantize(
 
 @collective
 def _on_each_device(
-    op: str, decode: Callable[..., torch.Tensor], target: torch.dtype, quant: Any, **operands: Any
-) -> Any:
+    op: str, decode: _Decode, target: torch.dtype, quant: Quantized, **operands: Any
+) -> Quantized:
     form = form_of(op, quant, None, False)
     devices = len(form.data)
     if not holds_torch_tensors(quant):  # On those, autograd follows torch's own ops.
         refuse_gradients(op, **operands)
     columns: list[Any] = []
     for name, value in operands.items():
-        shards = (
-            None if value is None or isinstance(value, numbers.Real) else form.operand(name, value)
-        )
-        if shards is not None and len(shards) != devices:
+        is_for_all = value is None or isinstance(value, numbers.Real)
+        shards = [value] * devices if is_for_all else form.operand(name, value)
+        if len(shards) != devices:
             raise ArgumentError(
                 f"{op}: {name} has {len(shards)} shards; give one for each of the {devices} devices"
             )
-        columns.append([value] * devices if shards is None else shards)
+        columns.append(shards)
 
     def work(*inputs: Any) -> Any:
         def decoded() -> tuple[torch.Tensor, ...]:
@@ -110,7 +108,8 @@ def _on_each_device(
         return form.mesh._jointly(op, lambda: [store(op, form.mesh, decoded())])[0]
 
     data = (form.recorded(work) if captures else work)(form.data, *columns)
-    return form.results_of([data], None, None, list(operands.values()))[0]
+    results: list[Quantized] = form.results_of([data], None, None, list(operands.values()))
+    return results[0]
 
 
 def _decode_fp8(op: str, quant: torch.Tensor, scale: object) -> torch.Tensor:

@@ -43,15 +43,11 @@ def _joining(axes: int) -> Rule:
     return rule
 
 
-def _is_replicated(replication: int, shape: MeshShape) -> bool:
-    return not long_axes(shape) & ~replication
-
-
 def _sent(shape: MeshShape, given: int, kept: int | None = None) -> int:
     """`kept` is the replication of an output tensor, of which only one shard is written."""
     if kept is not None:
         return at_most(REWRITTEN, kept, shape)
-    return given if _is_replicated(given, shape) else at_most(REWRITTEN, given, shape)
+    return at_most(REWRITTEN, given, shape) if long_axes(shape) & ~given else given
 
 
 def _broadcast_in_one_group(shape: MeshShape, axes: int, given: int) -> int:

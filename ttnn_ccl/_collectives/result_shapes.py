@@ -11,36 +11,26 @@ import torch
 
 from ttnn_ccl._base.enums import AllReduceFusionOp
 from ttnn_ccl._base.errors import ArgumentError
-from ttnn_ccl._base.shapes import check_dim
+from ttnn_ccl._base.shapes import check_dim, chunk_size
 from ttnn_ccl._collectives.quantization import NVFP4_BLOCK, scale_grid
 
 Sizes: TypeAlias = list[Any]  # Of int or torch.SymInt.
 
 
-def gathered(op: str, shapes: Sequence[Sizes], groups: list[range], dim: int) -> list[Sizes]:
-    axis = _axis_of(op, dim, shapes)
-    _check_agree(op, shapes, groups, axis)
-    return [
-        _resized(shape, axis, sum(shapes[member][axis] for member in group))
-        for shape, group in zip(shapes, groups, strict=True)
-    ]
-
-
-def scattered(op: str, shapes: Sequence[Sizes], groups: list[range], dim: int) -> list[Sizes]:
-    axis = _axis_of(op, dim, shapes)
-    _check_agree(op, shapes, groups)
-    results = []
-    for device, (shape, group) in enumerate(zip(shapes, groups, strict=True)):
-        size = shape[axis]
-        length = (size + len(group) - 1) // len(group)
-        left = torch.sym_max(size - group.index(device) * length, 0)
-        results.append(_resized(shape, axis, torch.sym_min(length, left)))
+def plain(op: str, shapes: list[Sizes], groups: list[range], dim: int | None) -> list[Sizes]:
+    """Each device's result of a gather or a reduce_scatter on `dim`, or else of an all-reduce."""
+    if dim is None:
+        _check_agree(op, shapes, groups)
+        return shapes
+    axis, scatters = _axis_of(op, dim, shapes), op == "reduce_scatter"
+    _check_agree(op, shapes, groups, None if scatters else axis)
+    results = [list(shape) for shape in shapes]
+    for device, (result, group) in enumerate(zip(results, groups, strict=True)):
+        if scatters:
+            result[axis] = chunk_size(result[axis], len(group), group.index(device))
+        else:
+            result[axis] = sum(shapes[member][axis] for member in group)
     return results
-
-
-def reduced(op: str, shapes: Sequence[Sizes], groups: list[range]) -> list[Sizes]:
-    _check_agree(op, shapes, groups)
-    return list(shapes)
 
 
 def fused(
@@ -75,10 +65,6 @@ def _axis_of(op: str, dim: int, shapes: Sequence[Sizes]) -> int:
                 "all must have the same number of dims"
             )
     return check_dim(op, dim, shapes[0])
-
-
-def _resized(shape: Sizes, axis: int, size: Any) -> Sizes:
-    return [*shape[:axis], size, *shape[axis + 1 :]]
 
 
 def _check_agree(

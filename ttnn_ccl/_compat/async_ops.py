@@ -9,11 +9,10 @@ from typing import Any
 
 from ttnn_ccl._base.cores import CoreCoord
 from ttnn_ccl._base.enums import ReduceType
-from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError, check_keywords
 from ttnn_ccl._base.memory_config import check_memory_config
 from ttnn_ccl._base.spellings import aliased
 from ttnn_ccl._collectives import movement, plain
-from ttnn_ccl._collectives.plain import check_tuning
 from ttnn_ccl._compat.fabric import GlobalSemaphore
 from ttnn_ccl._compat.overloads import overloaded
 from ttnn_ccl._compute.matmul import linear
@@ -74,7 +73,7 @@ def _plain(op: str, keywords: dict[str, Any]) -> dict[str, Any]:
         if not _holds_semaphores(value):
             raise _misplaced(op, name, value, "semaphores from create_global_semaphore")
     _take(keywords, _UNNEEDED_KEYWORDS)
-    check_tuning(op, keywords)
+    check_keywords(op, keywords, plain.TUNING_KEYWORDS)
     return options
 
 

@@ -94,20 +94,15 @@ class _Composer(_Overridden, MeshToTensor):
         return super()._join(shards)
 
 
-def _check_config(op: str, config: object, kind: type) -> None:
-    if not isinstance(config, kind):
-        raise ArgumentTypeError(f"{op}: config is {config!r}; use a {kind.__name__}")
-
-
-def _check_list(op: str, name: str, value: object) -> None:
-    if not isinstance(value, Sequence):
-        raise ArgumentTypeError(f"{op}: {name} is {value!r}; use a list")
+def _check_type(op: str, name: str, value: object, kind: type, noun: str = "") -> None:
+    if not isinstance(value, kind):
+        raise ArgumentTypeError(f"{op}: {name} is {value!r}; use a {noun or kind.__name__}")
 
 
 def create_mesh_mapper(mesh_device: MeshDevice, config: MeshMapperConfig) -> TensorToMesh:
     op = "create_mesh_mapper"
-    _check_config(op, config, MeshMapperConfig)
-    _check_list(op, "placements", config.placements)
+    _check_type(op, "config", config, MeshMapperConfig)
+    _check_type(op, "placements", config.placements, Sequence, "list")
     dims: list[int | None] = []
     for placement in config.placements:
         match placement:
@@ -125,8 +120,8 @@ def create_mesh_mapper(mesh_device: MeshDevice, config: MeshMapperConfig) -> Ten
 
 def create_mesh_composer(mesh_device: MeshDevice, config: MeshComposerConfig) -> MeshToTensor:
     op = "create_mesh_composer"
-    _check_config(op, config, MeshComposerConfig)
-    _check_list(op, "dims", config.dims)
+    _check_type(op, "config", config, MeshComposerConfig)
+    _check_type(op, "dims", config.dims, Sequence, "list")
     return _Composer(op, mesh_device, config.mesh_shape_override, config.dims)
 
 
@@ -161,7 +156,7 @@ def aggregate_tensor(tensor: Tensor, composer: MeshToTensor) -> Tensor:
 def from_host_shards(tensors: Sequence[Tensor], mesh_shape: Sequence[int]) -> Tensor:
     """A host tensor with a shard from each of `tensors`, row-major, for a later `to_device`."""
     op = "from_host_shards"
-    _check_list(op, "tensors", tensors)
+    _check_type(op, "tensors", tensors, Sequence, "list")
     shape = MeshShape(mesh_shape)
     if len(tensors) != shape.mesh_size():
         raise ArgumentError(

@@ -13,7 +13,7 @@ import torch
 import xxhash
 
 from ttnn_ccl._base.shapes import MeshShape
-from ttnn_ccl._base.shards import Shards
+from ttnn_ccl._base.shards import Shards, mapped
 from ttnn_ccl._mesh.device import MeshDevice
 from ttnn_ccl._mesh.recording import assign, capture_of, captures
 from ttnn_ccl._mesh.replication import REWRITTEN, UNDECIDED, VARYING, Origin, at_most, axes_at_least
@@ -36,8 +36,9 @@ class Loans:
         self.written.clear()
         self.kept.clear()
         self._users = list(map(_users_of, inputs))
+        watches, detach = self._watches, torch.Tensor.detach
         return [
-            self._watches[at].open(data) if at in self._watches else _detached(data)
+            watches[at].open(data) if at in watches else mapped(detach, data)
             for at, data in enumerate(inputs)
         ]
 
@@ -124,12 +125,7 @@ class _Watch:
 
 
 def _is_capturing() -> bool:
-    is_usable = torch.cuda.is_initialized()
-    return is_usable and torch.cuda.is_current_stream_capturing()
-
-
-def _detached(data: Shards) -> Shards:
-    return tuple(map(torch.Tensor.detach, data)) if isinstance(data, tuple) else data.detach()
+    return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
 def _users_of(data: Shards) -> int:

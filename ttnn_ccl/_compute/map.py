@@ -129,7 +129,8 @@ def _call_once(
 ) -> tuple[str, list[Shards]]:
     returned = fn(*stacks)
     outputs = _tensors_in(returned, len(mesh._local))
-    return _kind_of(returned), [_dense_copy(output, mesh._place_of(0)) for output in outputs]
+    place, dense = mesh._place_of(0), torch.contiguous_format
+    return _kind_of(returned), [x.to(place, copy=True, memory_format=dense) for x in outputs]
 
 
 def _call_on_each(
@@ -148,10 +149,6 @@ def _call_on_each(
         # Copied at once, as the next call may reuse a buffer.
         rows.append([(output[0] if batched else output).clone() for output in outputs])
     return kinds[0], [store(_OP, mesh, column) for column in zip(*rows, strict=True)]
-
-
-def _dense_copy(tensor: torch.Tensor, place: torch.device) -> torch.Tensor:
-    return tensor.to(place, copy=True, memory_format=torch.contiguous_format)
 
 
 def _kind_of(returned: _Returned) -> str:

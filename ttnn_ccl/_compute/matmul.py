@@ -1,7 +1,7 @@
 """Matrix products."""
 
 import math
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -70,35 +70,33 @@ def _transposed(x: torch.Tensor) -> torch.Tensor:
     return x.mT
 
 
-def _linear(
-    a: torch.Tensor,
-    b: torch.Tensor,
-    bias: torch.Tensor | None = None,
-    *,
+def _linear_kernel(
+    op: str,
     transpose_a: bool,
     transpose_b: bool,
-) -> torch.Tensor:
-    product = _core.try_product(a, b) if transpose_b and not transpose_a and a.is_cpu else None
-    if product is None:
-        a, b = _transposed(a) if transpose_a else a, _transposed(b) if transpose_b else b
-        product = _product(a, b)
-    return product if bias is None else broadcast(torch.add, product, bias)
-
-
-def _activated(
-    op: str, product: Kernel, activation: Activation | None, tuning: dict[str, Any]
+    activation: Activation | None,
+    tuning: dict[str, Any],
 ) -> Kernel:
-    """`product`, then the activation that is given by keyword or in the program config."""
+    """`a @ b + bias`, then the activation that is given by keyword or in the program config."""
     fused = getattr(tuning.get("program_config"), "fused_activation", None)
     if activation is not None and fused is not None:
         raise ArgumentError(
             f"{op}: activation is {activation!r} and the program config's fused_activation "
             f"{fused!r}; give only one"
         )
-    if (chosen := fused if activation is None else activation) is None:
-        return product
-    activate = activation_kernel(op, "the activation", chosen)
-    return lambda *shards: activate(product(*shards))
+    chosen = fused if activation is None else activation
+    activate = None if chosen is None else activation_kernel(op, "the activation", chosen)
+
+    def kernel(a: torch.Tensor, b: torch.Tensor, bias: torch.Tensor | None = None) -> torch.Tensor:
+        result = _core.try_product(a, b) if transpose_b and not transpose_a and a.is_cpu else None
+        if result is None:
+            a, b = _transposed(a) if transpose_a else a, _transposed(b) if transpose_b else b
+            result = _product(a, b)
+        if bias is not None:
+            result = broadcast(torch.add, result, bias)
+        return result if activate is None else activate(result)
+
+    return kernel
 
 
 @operation
@@ -114,9 +112,8 @@ def matmul(
     **tuning: Any,
 ) -> Tensor:
     """`a @ b` on each device, with `torch.matmul`'s broadcasting."""
-    product = partial(_linear, transpose_a=transpose_a, transpose_b=transpose_b)
     tensors = [input_tensor_a, input_tensor_b]
-    kernel = _activated("matmul", product, activation, tuning)
+    kernel = _linear_kernel("matmul", transpose_a, transpose_b, activation, tuning)
     return dispatch("matmul", kernel, tensors, dtype, memory_config, tuning)
 
 
@@ -138,7 +135,6 @@ def linear(
     `b` is [inputs, outputs]. With `transpose_b` it is [outputs, inputs], as torch stores weights,
     which on the CPU is the faster form for decoding.
     """
-    product = partial(_linear, transpose_a=transpose_a, transpose_b=transpose_b)
     tensors = [input_tensor_a, input_tensor_b] + ([] if bias is None else [bias])
-    kernel = _activated("linear", product, activation, tuning)
+    kernel = _linear_kernel("linear", transpose_a, transpose_b, activation, tuning)
     return dispatch("linear", kernel, tensors, dtype, memory_config, tuning)

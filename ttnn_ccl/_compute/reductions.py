@@ -74,11 +74,9 @@ def fast_reduce_nc(
     if output is not None and dtype is None:
         dtype = check_tensor(op, output).dtype
     total = sum(input_tensor, dims, True, dtype=dtype, memory_config=memory_config, **tuning)
-    return (
-        total
-        if output is None
-        else deliver(op, total, check_tensor(op, output), dtype, memory_config)
-    )
+    if output is None:
+        return total
+    return deliver(op, total, check_tensor(op, output), dtype, memory_config)
 
 
 @operation

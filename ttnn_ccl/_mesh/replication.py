@@ -18,7 +18,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import TypeAlias
 
 from ttnn_ccl._base import _core
@@ -56,6 +56,12 @@ def replica_keys(shape: Sequence[int], axes: int) -> list[Hashable]:
         tuple(at for axis, at in enumerate(place) if not axes >> axis & 1)
         for place in itertools.product(*map(range, shape))
     ]
+
+
+def numbered(keys: Iterable[Hashable]) -> list[int]:
+    """A number for each key, in the order of first appearance. Equal keys share theirs."""
+    seen: dict[Hashable, int] = {}
+    return [seen.setdefault(key, len(seen)) for key in keys]
 
 
 @functools.lru_cache(maxsize=256)

@@ -7,7 +7,7 @@ import torch
 
 from ttnn_ccl._base.dtypes import DataType
 from ttnn_ccl._mesh.device import MeshDevice, check_mesh
-from ttnn_ccl._mesh.replication import replica_keys
+from ttnn_ccl._mesh.replication import numbered, replica_keys
 from ttnn_ccl._mesh.tensor import Tensor, check_tensor
 
 
@@ -50,11 +50,6 @@ def _slices(tensor: Tensor, shapes: Sequence[torch.Size]) -> dict[int, list[rang
     return slices
 
 
-def _numbered(keys: Sequence[object]) -> list[int]:
-    seen: dict[object, int] = {}
-    return [seen.setdefault(key, len(seen)) for key in keys]
-
-
 def _draw_tensor(op: str, tensor: Tensor) -> None:
     from ttnn_ccl._session.device_grid import draw  # Loads rich.
 
@@ -69,12 +64,12 @@ def _draw_tensor(op: str, tensor: Tensor) -> None:
         for dim, parts in slices.items():
             whole[dim] = parts[-1].stop
             facts.append([f"d{dim} {p.start}:{p.stop}" if p else f"d{dim} empty" for p in parts])
-        kinds = _numbered(list(zip(*facts, strict=True)))
+        kinds = numbered(zip(*facts, strict=True))
         notes.append(f"The whole is {whole}; dN a:b is its slice a:b of dim N.")
     else:
         replicated = tensor._replicated_axes()
         facts = [] if is_even else [[str(list(shape)) for shape in shapes]]
-        kinds = _numbered(replica_keys(grid, replicated))
+        kinds = numbered(replica_keys(grid, replicated))
         if max(kinds) > 0:
             axes = [axis for axis, size in enumerate(grid) if size > 1 and replicated >> axis & 1]
             notes += [f"Replicated along mesh axis {axis}." for axis in axes]

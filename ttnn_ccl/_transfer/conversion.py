@@ -239,14 +239,12 @@ def copy_host_to_device_tensor(
             "give a tensor on the host, and then one on a mesh"
         )
     refuse_in_capture(op, mesh, "copy from the host")
-    is_for_all = len(sources) == 1
     if len(sources) not in (1, mesh.get_num_devices()):
         raise ArgumentError(
             f"{op}: the host tensor has {len(sources)} shards; give 1 or {mesh.get_num_devices()}"
         )
     _check_fits(op, host_tensor, device_tensor)
-    if not is_for_all:
-        sources = tuple(own_part(mesh, sources))
+    sources = tuple(own_part(mesh, sources))
 
     with torch.inference_mode():  # The only mode in which tensors of any mode may be written.
         if len(sources) == 1 and not isinstance(data, tuple):

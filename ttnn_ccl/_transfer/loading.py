@@ -15,7 +15,7 @@ from ttnn_ccl._base.enums import Layout
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError, Error
 from ttnn_ccl._base.shapes import MeshShape
 from ttnn_ccl._mesh.device import MeshDevice, check_mesh
-from ttnn_ccl._mesh.replication import BOTH_AXES, REPLICATED, Origin
+from ttnn_ccl._mesh.replication import BOTH_AXES, REPLICATED, Origin, numbered
 from ttnn_ccl._mesh.storage import check_dense, store
 from ttnn_ccl._mesh.tensor import Tensor
 from ttnn_ccl._transfer import cache_file
@@ -30,13 +30,6 @@ def _name_of(dtype: DType) -> str:
     if isinstance(dtype, DataType):
         return dtype.value
     return str(to_torch_dtype(_OP, dtype)).removeprefix("torch.")
-
-
-def _entries(shards: Sequence[torch.Tensor]) -> list[int]:
-    """A number for each shard, which those that view the same elements share."""
-    seen: dict[object, int] = {}
-    views = [(shard.data_ptr(), shard.shape, shard.stride()) for shard in shards]
-    return [seen.setdefault(view, len(seen)) for view in views]
 
 
 def _describe_mesh(shape: Sequence[int] | None) -> str:
@@ -142,7 +135,8 @@ def _cached(source: torch.Tensor, request: _Request, path: Path) -> Tensor:
         dtype=_name_of(result.dtype),
         source_dtype=_name_of(source.dtype),
         layout=request.layout.name,
-        entries=_entries(shards),
+        # Shards that view the same elements share an entry.
+        entries=numbered((shard.data_ptr(), shard.shape, shard.stride()) for shard in shards),
         source_hash=source_hash,
     )
     built = result._shards(_OP)

@@ -82,15 +82,8 @@ def _styles(names: list[str]) -> dict[str, dict[str, Any]]:
     return styles
 
 
-def _format_time(microseconds: float, _: object = None) -> str:
-    for unit, scale in (("s", 1e6), ("ms", 1e3), ("µs", 1.0)):
-        if microseconds >= scale * 0.999:
-            return f"{microseconds / scale:g} {unit}"
-    return f"{microseconds * 1e3:g} ns"
-
-
 def _draw_panel(axes: Any, lines: _Lines, styles: dict[str, dict[str, Any]]) -> None:
-    from matplotlib.ticker import LogLocator
+    from matplotlib.ticker import EngFormatter, LogLocator
 
     for name, line in lines.items():
         axes.loglog(*zip(*sorted(line.items()), strict=True), markersize=4, **styles[name])
@@ -100,7 +93,7 @@ def _draw_panel(axes: Any, lines: _Lines, styles: dict[str, dict[str, Any]]) -> 
     low, high = axes.get_ylim()
     if high / low < 100:  # Powers of ten alone would be too few.
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
-    axes.yaxis.set_major_formatter(_format_time)
+    axes.yaxis.set_major_formatter(lambda microseconds, _: EngFormatter("s")(microseconds / 1e6))
     axes.minorticks_off()
     axes.grid(color="#e4e4e4")
     axes.spines[["top", "right"]].set_visible(False)
