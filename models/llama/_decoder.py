@@ -9,7 +9,7 @@ import ttnn_ccl as ttnn
 from ._cache import KVCache
 from ._model import Llama
 
-_LEAST_STEPS = 256  # That a trace has room for, so that its capture pays.
+_LEAST_STEPS = 256  # A trace has room for this many steps, so that its capture pays off.
 
 
 class _Trace(NamedTuple):

@@ -56,9 +56,9 @@ def _choose(logits: torch.Tensor, sampling: Sampling, generator: torch.Generator
     if sampling.top_k is None and sampling.top_p == 1:
         return torch.multinomial(logits.softmax(-1), 1, generator=generator)
     logits, tokens = logits.topk(min(sampling.top_k or logits.shape[1], logits.shape[1]))
-    odds = logits.softmax(-1)
-    odds[odds.cumsum(-1) - odds >= sampling.top_p] = 0
-    return tokens.gather(-1, torch.multinomial(odds, 1, generator=generator))
+    probabilities = logits.softmax(-1)
+    probabilities[probabilities.cumsum(-1) - probabilities >= sampling.top_p] = 0
+    return tokens.gather(-1, torch.multinomial(probabilities, 1, generator=generator))
 
 
 def _check_prompts(model: Llama, prompts: Sequence[Sequence[int]], new_tokens: int) -> None:
@@ -107,7 +107,8 @@ def stream(
     rule = sampling or Sampling(temperature=0)
     stops = model.eos_token_ids if stop_ids is None else stop_ids
     generator = torch.Generator()
-    generator.manual_seed(model._agreed(generator.seed() >> 1) if rule.seed is None else rule.seed)
+    seed = model._from_first_device(generator.seed() >> 1) if rule.seed is None else rule.seed
+    generator.manual_seed(seed)
 
     def steps() -> Iterator[dict[int, int]]:
         logits, cache = model._prefill(prompts)

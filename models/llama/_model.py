@@ -117,7 +117,7 @@ class Llama:
         replicas = ttnn.get_device_tensors(self._run(self._step(tokens, cache), cache))
         return ttnn.typecast(replicas[0], ttnn.float32)
 
-    def _agreed(self, number: int) -> int:
+    def _from_first_device(self, number: int) -> int:
         """The first device's `number`, which may differ from those of other processes."""
         first = ttnn.broadcast(self._send(torch.tensor(number)), 0)
         return int(ttnn.to_torch(ttnn.get_device_tensors(first)[0]))
@@ -146,7 +146,7 @@ class Llama:
         return ttnn.from_torch(tensor, dtype, device=self._mesh)
 
     def _own_copies(self, tensor: torch.Tensor) -> ttnn.Tensor:
-        """Not known as replicas, whose bytes map_shards would compare at every step."""
+        """Copies that are not marked as replicas, so map_shards need not compare their bytes."""
         return ttnn.from_callback(lambda _: tensor, device=self._mesh)
 
     @torch.inference_mode()  # Views are cheaper there, and a step is mostly small ops.

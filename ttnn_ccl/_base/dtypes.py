@@ -1,4 +1,4 @@
-"""Element types, and the crossing between NumPy's and torch's."""
+"""Element types, and conversion between NumPy's and torch's."""
 
 import math
 import numbers

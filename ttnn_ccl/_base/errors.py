@@ -24,17 +24,17 @@ class CommunicationError(Error):
 
 
 def check_keywords(op: str, keywords: Mapping[str, object], known: Iterable[str]) -> None:
-    """For a function with `**keywords`. The words are Python's own."""
+    """Refuses an unknown key of `**keywords`, with Python's own message."""
     if unknown := keywords.keys() - known:
         raise ArgumentTypeError(f"{op}() got an unexpected keyword argument {min(unknown)!r}")
 
 
 def full_type_name(value: object) -> str:
-    """With the module, since torch's Tensor and ours have one name."""
+    """The type's name with its module, since torch's Tensor and ours have one name."""
     return f"{type(value).__module__}.{type(value).__name__}".removeprefix("builtins.")
 
 
 def refuse_reducer(op: str, value: object) -> None:
-    """For where a tensor was expected."""
+    """Raises if `value`, which should be a tensor, is a reducer."""
     if getattr(type(value), "_is_reducer", False):
         raise ArgumentTypeError(f"{op}: got a Reducer; finalize_reducer gives its tensor")

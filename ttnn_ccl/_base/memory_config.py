@@ -76,7 +76,7 @@ L1_BLOCK_SHARDED_MEMORY_CONFIG = MemoryConfig(TensorMemoryLayout.BLOCK_SHARDED, 
 
 
 def check_memory_config(op: str, memory_config: object) -> None:
-    """Else a dtype, a layout or a mapper in the wrong position would be carried and ignored."""
+    """Without this check, a dtype, a layout or a mapper in the wrong position would be ignored."""
     if memory_config is not None and not isinstance(memory_config, MemoryConfig):
         raise ArgumentTypeError(
             f"{op}: memory_config is {memory_config!r}; "

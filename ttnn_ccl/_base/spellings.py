@@ -55,7 +55,7 @@ class _Missing:
 
 
 def lacks(names: str) -> Callable[[_Class], _Class]:
-    """The same for `names` of a class, whose every attribute a `__getattr__` would slow down."""
+    """`explain_missing` for `names` of a class, where `__getattr__` would slow every lookup."""
 
     def decorate(owner: _Class) -> _Class:
         for name in names.split():

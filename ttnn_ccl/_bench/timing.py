@@ -21,7 +21,7 @@ ROUNDS = 9
 _MAX_CALLS_IN_GRAPH = 50
 # Calls that take seconds get fewer rounds.
 _MIN_ROUNDS = 3
-_PATIENCE_SECONDS = 5
+_BUDGET_SECONDS = 5
 # Right after another process's turn, Linux may wake all threads of a pool on one core.
 _BATCHES_TO_SETTLE = 5
 
@@ -80,7 +80,7 @@ def median_seconds(
     samples: dict[_Key, list[float]] = {key: [] for key in calls}
     began = time.perf_counter()
     for done in range(ROUNDS):
-        if done >= _MIN_ROUNDS and slowest(time.perf_counter() - began) > _PATIENCE_SECONDS:
+        if done >= _MIN_ROUNDS and slowest(time.perf_counter() - began) > _BUDGET_SECONDS:
             break
         for key, call in calls.items():
             samples[key].append(time_batch(call, repeats[key]) / repeats[key])

@@ -73,8 +73,8 @@ def run(args: argparse.Namespace) -> int:
     openings = ["" if args.chat else text for text in texts]
 
     with ttnn.create_mesh_device(args.mesh, backend=args.backend) as mesh:
-        speaks = not mesh.is_distributed or torch.distributed.get_rank() == 0
-        is_live = speaks and len(texts) == 1 and not args.json
+        is_main_rank = not mesh.is_distributed or torch.distributed.get_rank() == 0
+        is_live = is_main_rank and len(texts) == 1 and not args.json
         model = llama.Llama(
             args.model,
             mesh,
@@ -105,7 +105,7 @@ def run(args: argparse.Namespace) -> int:
         count = sum(map(len, token_ids))
         rate = count / (time.perf_counter() - start)
 
-    if not speaks:
+    if not is_main_rank:
         return 0
     tails = [each.flush() for each in streams]
     replies = [reply + tail for reply, tail in zip(replies, tails, strict=True)]

@@ -38,7 +38,7 @@ def _reduce(
 ) -> Shards:
     """Reduces in float32, since a result in bfloat16 would be rounded twice."""
     wide = mapped(torch.Tensor.float, shards)
-    # A stand-in for `output`, so that the kernel checks its shapes.
+    # A float32 buffer like `output`, so that the kernel checks its shapes.
     totals = None if output is None else empty_like(output, torch.float32)
     return quantize(kernel(mesh, wide, results, totals, *options), dtype, output)
 

@@ -63,7 +63,7 @@ def inferred_axes(
         raise _undecided(mesh, known & long_axes(mesh.shape), doubtful)
     if is_in_graph and known & long_axes(mesh.shape) and not mesh.is_distributed:
         for data in operands:
-            mesh._graph_faults.record(Fault.PARTED_REPLICAS, _differ(tuple(data), mesh, known))
+            mesh._graph_faults.record(Fault.DIVERGED_REPLICAS, _differ(tuple(data), mesh, known))
     return known
 
 
@@ -77,7 +77,7 @@ def _undecided(mesh: MeshDevice, known: int, doubtful: int) -> ArgumentError:
 
 
 def _differ(shards: Sequence[torch.Tensor], mesh: MeshDevice, axes: int) -> torch.Tensor:
-    """Whether any two shards along `axes` differ by more than rounding, without a wait."""
+    """Whether any two shards along `axes` differ by more than rounding, with no GPU sync."""
     place = shards[0].device
     differ = torch.zeros((), dtype=torch.bool, device=place)
     firsts: dict[object, torch.Tensor] = {}

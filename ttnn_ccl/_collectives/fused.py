@@ -19,7 +19,7 @@ from ttnn_ccl._collectives.operands import form_of
 from ttnn_ccl._collectives.plain import Operand
 from ttnn_ccl._collectives.replication_rules import rule_of
 from ttnn_ccl._mesh.device import MeshDevice
-from ttnn_ccl._mesh.entry import collective, frozen
+from ttnn_ccl._mesh.entry import collective, snapshot
 from ttnn_ccl._mesh.recording import captures
 from ttnn_ccl._mesh.tensor import Tensor
 
@@ -45,7 +45,7 @@ def _checked_eps(eps: float) -> float:
 
 
 class Operands(Protocol):
-    """Takes the tensors of a call apart."""
+    """Unpacks a call's tensors into shards."""
 
     given: Any  # The input.
 
@@ -102,7 +102,7 @@ def all_reduce_fused(
     )
     kernel = _core.all_reduce_fused
     if captures:
-        kernel, cluster_axis = form.recorded(kernel), frozen(cluster_axis)
+        kernel, cluster_axis = form.recorded(kernel), snapshot(cluster_axis)
     outputs = kernel(form.mesh._core, form.data, form.results, cluster_axis, arguments)
     rule = rule_of(_OP, form.mesh._shape, cluster_axis)
     used = used_operands(fusion_op, residual, norm_weight, bias, scale)

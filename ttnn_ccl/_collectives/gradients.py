@@ -70,7 +70,7 @@ def differentiate(call: Call, tensors: Tensors) -> list[torch.Tensor]:
             refuse_gradients(op, ReduceType(math_op).name, input_tensor=tensors)
     elif op not in (*_GATHERS, "all_to_all"):
         refuse_gradients(op, input_tensor=tensors)
-    if torch.compiler.is_compiling():  # It takes neither a tensor twice, nor a `jvp`.
+    if torch.compiler.is_compiling():  # Dynamo refuses a repeated input, and a `jvp`.
         views = [each.view_as(each) for each in tensors]
         return list(_Collective.apply(call, *views))  # type: ignore[no-untyped-call]
     return _run(call, op, tensors, call.own_arguments)
@@ -79,7 +79,7 @@ def differentiate(call: Call, tensors: Tensors) -> list[torch.Tensor]:
 def _run(
     call: Call, op: str, tensors: Tensors, own_arguments: tuple[Any, ...]
 ) -> list[torch.Tensor]:
-    """Within a derivative too, since torch.func's tensors are unwrapped only by a Function."""
+    """Runs `op` as a Function, even in a derivative: nothing else unwraps torch.func's tensors."""
     if torch.compiler.is_compiling():
         return list(call.run(op, tensors, own_arguments))
     other = call._replace(op=op, own_arguments=own_arguments)

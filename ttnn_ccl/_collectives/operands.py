@@ -17,11 +17,11 @@ from ttnn_ccl._base.shapes import MeshShape
 from ttnn_ccl._base.shards import Shards
 from ttnn_ccl._mesh.device import MeshDevice, check_mesh
 from ttnn_ccl._mesh.recording import (
-    alike,
     assign,
     capture_of,
     check_has_values,
     derive,
+    derive_like,
     recorded,
     refuse_in_capture,
 )
@@ -62,7 +62,7 @@ def copy_to(
 
 
 class Form:
-    """Takes the other tensors of a call apart, and puts results together, as the input came."""
+    """Unpacks a call's tensors into shards, and packs its results in the form of its input."""
 
     __slots__ = ("block", "data", "given", "mesh", "op", "results")
 
@@ -95,7 +95,7 @@ class Form:
         return self.shards_of("output_tensor", output)
 
     def origin_of(self, value: Any) -> Origin:
-        """Of the input, or of an argument whose shards have been taken."""
+        """The origin of the input, or of an argument that `shards_of` has checked."""
         if isinstance(value, Tensor):
             return value._origin
         level = VARYING if isinstance(value, list | tuple) else REPLICATED
@@ -168,7 +168,7 @@ class _MeshForm(Form):
         first = derive(self.op, mesh, mesh._shape, sources, rule)
         results: list[Tensor] = []
         for data in outputs:
-            origin = alike(self.op, mesh, first) if results else first
+            origin = derive_like(self.op, mesh, first) if results else first
             results.append(
                 make_tensor(data, mesh, origin, given._layout, memory_config, self.block)
             )

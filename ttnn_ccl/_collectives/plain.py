@@ -27,7 +27,7 @@ from ttnn_ccl._collectives.gradients import (
 from ttnn_ccl._collectives.operands import SeparateResults, form_of
 from ttnn_ccl._collectives.replication_rules import rule_of
 from ttnn_ccl._mesh.device import MeshDevice
-from ttnn_ccl._mesh.entry import frozen, with_shortcut
+from ttnn_ccl._mesh.entry import snapshot, with_shortcut
 from ttnn_ccl._mesh.recording import captures
 from ttnn_ccl._mesh.tensor import Tensor
 
@@ -88,7 +88,7 @@ def run_collective(
         kernel = for_block_floats(op, kernel, form.block)
     if captures:
         kernel = form.recorded(kernel, output_tensor)
-        own_arguments, cluster_axis, num_links = frozen((own_arguments, cluster_axis, num_links))
+        own_arguments, cluster_axis, num_links = snapshot((own_arguments, cluster_axis, num_links))
     data = kernel(
         mesh._core,
         form.data,

@@ -43,7 +43,7 @@ class Reducer:
     _dtype: torch.dtype
     _is_in_graph: bool
     _lock: threading.Lock
-    _locker: _core.ForkMark  # Of the process that last took the lock.
+    _fork_mark: _core.ForkMark  # Tells whether the process forked since the lock was last taken.
     _is_reducer = True  # For the errors of ops that were given one in place of a tensor.
 
     def __init__(self) -> None:
@@ -100,13 +100,13 @@ class Reducer:
 
     def _own_lock(self, op: str) -> threading.Lock:
         """The lock, unless a thread of the parent process holds it and will never let go."""
-        if self._locker.has_forked():
+        if self._fork_mark.has_forked():
             if self._lock.locked():
                 raise ArgumentError(
                     f"{op}: another thread was using the reducer when this process was forked; "
                     "allocate a new one"
                 )
-            self._locker = _core.ForkMark()
+            self._fork_mark = _core.ForkMark()
         return self._lock
 
     def _live(self, op: str) -> _core.Accumulator:
@@ -223,7 +223,7 @@ def alloc_reducer(
     reducer._mesh, reducer._mesh_shape = mesh, mesh._shape
     reducer._dtype = to_torch_dtype(name, dtype)
     reducer._is_in_graph = _is_capturing(name, mesh)
-    reducer._lock, reducer._locker = threading.Lock(), _core.ForkMark()
+    reducer._lock, reducer._fork_mark = threading.Lock(), _core.ForkMark()
     reducer._accumulator = accumulator = _core.Accumulator(
         mesh._core, sizes, torch.empty(0, dtype=reducer._dtype, device="cpu"),
         operator.value, replication == "none", _number(init, reducer._dtype), cluster_axis,

@@ -12,7 +12,7 @@ from ttnn_ccl._base.spellings import missing_name
 from ttnn_ccl._compute.dispatch import Kernel
 
 
-class _PartOfTtnn(EnumMeta):
+class _ExplainsMissingMembers(EnumMeta):
     if not TYPE_CHECKING:  # A type checker would take it to mean that every name exists.
 
         def __getattr__(cls, name: str) -> Enum:
@@ -22,7 +22,7 @@ class _PartOfTtnn(EnumMeta):
             raise missing_name(cls.__name__, name)
 
 
-class UnaryOpType(Enum, metaclass=_PartOfTtnn):
+class UnaryOpType(Enum, metaclass=_ExplainsMissingMembers):
     """An activation that is part of another op."""
 
     SILU = 0

@@ -80,7 +80,7 @@ def copy(input_a: Tensor, input_b: Tensor) -> Tensor:
     return input_b
 
 
-def deliver(
+def write_result(
     op: str, result: Tensor, target: Tensor, dtype: DType | None, memory_config: object
 ) -> Tensor:
     """Writes the `result` of an op that was given `dtype` and `memory_config` into `target`."""

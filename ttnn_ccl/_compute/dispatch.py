@@ -59,7 +59,7 @@ def dispatch(
     *,
     promotion: Promotion | None = first_float,
 ) -> Tensor:
-    """`kernel` of `tensors`. One that only moves values, in whatever dtypes, has no `promotion`."""
+    """Runs `kernel` on `tensors`. A kernel that only moves values needs no `promotion`."""
     if tuning:
         check_keywords(op, tuning, _TUNING_KEYWORDS)
     if memory_config is not None:

@@ -40,7 +40,7 @@ def broadcast(function: Kernel, a: torch.Tensor, b: torch.Tensor) -> torch.Tenso
     return function(a, b)
 
 
-def _through(kernels: Sequence[Kernel], x: torch.Tensor) -> torch.Tensor:
+def _apply_all(kernels: Sequence[Kernel], x: torch.Tensor) -> torch.Tensor:
     for kernel in kernels:
         x = kernel(x)
     return x
@@ -64,12 +64,12 @@ def _binary_op(op: str, function: Kernel) -> _BinaryOp:
         on_result = activation_kernels(op, "activations", activations)
 
         def kernel(a: torch.Tensor, b: torch.Tensor | None = None) -> torch.Tensor:
-            a = _through(on_a, a)
+            a = _apply_all(on_a, a)
             if b is not None:
-                return _through(on_result, broadcast(function, a, _through(on_b, b)))
+                return _apply_all(on_result, broadcast(function, a, _apply_all(on_b, b)))
             if on_b:
                 raise ValueError("input_tensor_b_activations need a tensor, not a number")
-            return _through(on_result, function(a, input_tensor_b))
+            return _apply_all(on_result, function(a, input_tensor_b))
 
         tensors = [input_tensor_a]
         if not isinstance(input_tensor_b, int | float):
@@ -81,7 +81,7 @@ def _binary_op(op: str, function: Kernel) -> _BinaryOp:
 
 
 def _wrapping(function: Kernel) -> Kernel:
-    """`function` for uint64 too, which torch lacks it for. With a sign, it gives the same bits."""
+    """Extends `function` to uint64, which torch lacks: int64 arithmetic gives the same bits."""
 
     def wrapping(a: torch.Tensor, b: torch.Tensor | float) -> torch.Tensor:
         if a.dtype is not torch.uint64 or isinstance(b, float):

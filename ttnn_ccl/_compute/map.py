@@ -14,10 +14,10 @@ from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._base.shapes import MeshShape
 from ttnn_ccl._base.shards import Shards
 from ttnn_ccl._compute.dispatch import unpack
-from ttnn_ccl._compute.loans import Loans
+from ttnn_ccl._compute.write_tracking import WriteTracker
 from ttnn_ccl._mesh.device import MeshDevice
 from ttnn_ccl._mesh.entry import operation
-from ttnn_ccl._mesh.recording import alike, captures, derive, recorded
+from ttnn_ccl._mesh.recording import captures, derive, derive_like, recorded
 from ttnn_ccl._mesh.replication import UNDECIDED, VARYING, at_most
 from ttnn_ccl._mesh.storage import store
 from ttnn_ccl._mesh.tensor import Tensor, make_tensor
@@ -71,22 +71,22 @@ def map_shards(
     shape, origins = mesh._shape, [tensor._origin for tensor in tensors]
     blocks = [block_float(tensor._dtype) for tensor in tensors]
     made = derive(_OP, mesh, shape, origins, partial(_of_inputs, replicated, shape))
-    loans = Loans(mesh, origins)
+    tracker = WriteTracker(mesh, origins)
     apply = recorded(mesh, _apply, tensors) if captures else _apply
     try:
-        kind, outputs = apply(fn, mesh, inputs, loans, blocks, batched)
+        kind, outputs = apply(fn, mesh, inputs, tracker, blocks, batched)
     finally:
-        loans.settle(_OP, made)
+        tracker.update_origins(_OP, made)
 
     traits = tensors[0]._layout, tensors[0]._memory_config
-    results = [make_tensor(data, mesh, alike(_OP, mesh, made), *traits) for data in outputs]
+    results = [make_tensor(data, mesh, derive_like(_OP, mesh, made), *traits) for data in outputs]
     if kind == _NONE:
         return None
     return results[0] if kind == _ONE else tuple(results)
 
 
 def _of_inputs(replicated: bool | None, shape: MeshShape, *inputs: int) -> int:
-    """The replication of what `fn` makes. Unless the caller knows, it may treat devices unalike."""
+    """The replication of what `fn` makes. By default, `fn` may make replicas diverge."""
     if replicated is None:
         return at_most(UNDECIDED, reduce(and_, inputs), shape)
     return reduce(and_, inputs) if replicated else VARYING
@@ -96,7 +96,7 @@ def _apply(
     fn: Callable[..., _Returned],
     mesh: MeshDevice,
     inputs: list[Shards],
-    loans: Loans,
+    tracker: WriteTracker,
     blocks: list[DataType | None],
     batched: bool,
 ) -> tuple[str, list[Shards]]:
@@ -109,18 +109,18 @@ def _apply(
         try:
             with torch.no_grad() if torch.is_grad_enabled() else nullcontext():
                 if batched and not any(isinstance(each, tuple) for each in inputs):
-                    kind, outputs = _call_once(fn, mesh, loans.open(inputs))
+                    kind, outputs = _call_once(fn, mesh, tracker.open(inputs))
                 else:
-                    kind, outputs = _call_on_each(fn, mesh, loans.open(inputs), batched)
+                    kind, outputs = _call_on_each(fn, mesh, tracker.open(inputs), batched)
             has_failed = False
         finally:
-            loans.close(inputs, has_failed)
+            tracker.close(inputs, has_failed)
             for shards, block in zip(inputs, blocks, strict=True):
                 if block is not None:
                     quantize(shards, block, shards)
         return outputs
 
-    outputs = mesh._jointly(_OP, work, (loans.written, loans.kept))
+    outputs = mesh._jointly(_OP, work, (tracker.written, tracker.kept))
     return kind, outputs
 
 

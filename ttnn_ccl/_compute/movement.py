@@ -228,7 +228,7 @@ def concat(
 
 
 def _signed(tensor: torch.Tensor) -> torch.Tensor:
-    """CUDA cannot index wide unsigned integers, so they go as the same bits with a sign."""
+    """CUDA cannot index wide unsigned integers, so this views their bits as signed."""
     return tensor.view(_WITH_SIGN.get(tensor.dtype, tensor.dtype))
 
 

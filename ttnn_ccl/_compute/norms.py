@@ -9,7 +9,7 @@ from torch.nn import functional
 from ttnn_ccl._base.dtypes import DataType, DType
 from ttnn_ccl._base.enums import TILE_SIZE
 from ttnn_ccl._base.errors import ArgumentError
-from ttnn_ccl._compute.copies import deliver
+from ttnn_ccl._compute.copies import write_result
 from ttnn_ccl._compute.dispatch import aligned, dispatch, unpack
 from ttnn_ccl._mesh.entry import operation
 from ttnn_ccl._mesh.tensor import Tensor, check_tensor
@@ -69,7 +69,7 @@ def _norm(
     tensors = [*inputs, *[each for each in (weight, bias) if each is not None]]
     result = dispatch(op, kernel, tensors, dtype, memory_config, tuning)
     if tuning and getattr(tuning.get("program_config"), "inplace", False):
-        return deliver(op, result, inputs[0], dtype, memory_config)
+        return write_result(op, result, inputs[0], dtype, memory_config)
     return result
 
 

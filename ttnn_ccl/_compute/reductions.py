@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import torch
 
 from ttnn_ccl._base.dtypes import DType
-from ttnn_ccl._compute.copies import deliver
+from ttnn_ccl._compute.copies import write_result
 from ttnn_ccl._compute.dispatch import Kernel, aligned, axis_of, dispatch
 from ttnn_ccl._compute.promotion import STORAGE_ONLY, Promotion, of_sum, promoted
 from ttnn_ccl._mesh.entry import operation
@@ -76,7 +76,7 @@ def fast_reduce_nc(
     total = sum(input_tensor, dims, True, dtype=dtype, memory_config=memory_config, **tuning)
     if output is None:
         return total
-    return deliver(op, total, check_tensor(op, output), dtype, memory_config)
+    return write_result(op, total, check_tensor(op, output), dtype, memory_config)
 
 
 @operation

@@ -19,7 +19,7 @@ from ttnn_ccl._mesh.recording import refuse_in_capture
 
 DEFAULT_TIMEOUT = 60.0
 
-# Those that `open_mesh_device` made across processes.
+# The meshes that `open_mesh_device` made across processes.
 process_meshes: weakref.WeakSet[MeshDevice] = weakref.WeakSet()
 
 

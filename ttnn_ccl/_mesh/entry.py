@@ -57,8 +57,8 @@ def operation(function: _Function) -> _Function:
     def call(*arguments: Any, **keywords: Any) -> Any:
         try:
             if captures:
-                arguments = frozen(arguments)
-                keywords = {name: frozen(value) for name, value in keywords.items()}
+                arguments = snapshot(arguments)
+                keywords = {name: snapshot(value) for name, value in keywords.items()}
             return function(*arguments, **keywords)
         except Exception as error:
             _count_refusal(error, _meshes_in(arguments, keywords))
@@ -67,12 +67,12 @@ def operation(function: _Function) -> _Function:
     return cast(_Function, call)
 
 
-def frozen(value: Any) -> Any:
+def snapshot(value: Any) -> Any:
     """`value`, with copies of the sizes and numbers in it that its caller could change later."""
     if type(value) in (list, tuple):
-        return type(value)(map(frozen, value))
+        return type(value)(map(snapshot, value))
     if isinstance(value, slice):
-        return slice(frozen(value.start), frozen(value.stop), frozen(value.step))
+        return slice(snapshot(value.start), snapshot(value.stop), snapshot(value.step))
     if isinstance(value, torch.Tensor):
         return value.detach().clone()
     return copy.copy(value) if isinstance(value, MutableSequence | np.ndarray) else value
@@ -85,7 +85,7 @@ def _holds_buffers(value: object) -> bool:
 
 
 def _meshes_in(arguments: tuple[Any, ...], keywords: dict[str, Any]) -> set[MeshDevice]:
-    """Those that are given, and those of the tensors and reducers."""
+    """The meshes among the arguments, and those of their tensors and reducers."""
     places = [getattr(each, "_mesh", each) for each in leaves([arguments, *keywords.values()])]
     return {place for place in places if isinstance(place, MeshDevice)}
 

@@ -1,4 +1,4 @@
-"""Bad input that only the replay of a CUDA graph meets.
+"""Bad input that shows only when a CUDA graph is replayed.
 
 A graph cannot raise. It sets a flag on the GPU, and the mesh's next read or wait raises for it.
 """
@@ -13,7 +13,7 @@ from ttnn_ccl._base.errors import ArgumentError
 
 class Fault(Enum):
     BAD_ID = "embedding: an id was outside the table"
-    PARTED_REPLICAS = "update: a tensor that was replicated at the capture had different shards"
+    DIVERGED_REPLICAS = "update: a tensor that was replicated at the capture had different shards"
 
 
 class GraphFaults:

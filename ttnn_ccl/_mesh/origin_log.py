@@ -37,7 +37,8 @@ class OriginLog:
     def __init__(self) -> None:
         self._steps: list[Step] = []
         self._results: set[Origin] = set()
-        self._older: dict[Origin, tuple[int, MeshShape, Mapping | None]] = {}  # As they were.
+        # The state, before the capture, of older tensors that the trace writes.
+        self._older: dict[Origin, tuple[int, MeshShape, Mapping | None]] = {}
 
     def add(self, op: str, step: Step, *, is_result: bool) -> None:
         """Applies `step` too, so that later ops of the capture see what a replay is likely to."""
@@ -53,7 +54,7 @@ class OriginLog:
     def end_capture(self) -> None:
         for origin, before in self._older.items():
             origin.replication, origin.shape, origin.mapping = before
-        self._void_results()
+        self._invalidate_results()
 
     def replay(self) -> None:
         for step in self._steps:
@@ -63,8 +64,8 @@ class OriginLog:
         for origin in self._older:
             if origin.replication != NO_VALUES:
                 origin.write(at_most(REWRITTEN, origin.replication, origin.shape), origin.shape)
-        self._void_results()
+        self._invalidate_results()
 
-    def _void_results(self) -> None:
+    def _invalidate_results(self) -> None:
         for origin in self._results:
             origin.write(NO_VALUES, origin.shape)

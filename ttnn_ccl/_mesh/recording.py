@@ -29,7 +29,7 @@ from ttnn_ccl._mesh.replication import VARYING, Origin, Rule, evaluate
 _Result = TypeVar("_Result")
 
 traces: dict[int, Trace] = {}  # By id, from the start of a capture until its release.
-captures: list[Trace] = []  # Those that are being captured.
+captures: list[Trace] = []  # The traces that are being captured.
 
 
 class Trace(ABC):
@@ -39,7 +39,7 @@ class Trace(ABC):
         self.id = trace_id
         self.mesh = mesh
         self.thread = threading.get_ident()
-        self.meshes = {mesh}  # Those that it uses.
+        self.meshes = {mesh}  # The meshes that its ops run on.
         self.is_in_op = False
         self.failure: str | None = None  # Why it cannot be completed.
         self.origins = OriginLog()
@@ -62,7 +62,7 @@ class Trace(ABC):
 
     @abstractmethod
     def release(self) -> None:
-        """Lets go of what the trace holds, after `end`."""
+        """Frees what the trace holds, after `end`."""
 
 
 def own_captures() -> list[Trace]:
@@ -117,7 +117,7 @@ def derive(
     return Origin(evaluate(op, sources, shape, rule) or VARYING, shape)
 
 
-def alike(op: str, mesh: DeviceSet, result: Origin) -> Origin:
+def derive_like(op: str, mesh: DeviceSet, result: Origin) -> Origin:
     """The origin of another result of the op that has just derived `result`."""
     if captures:
         return derive(op, mesh, result.shape, [result])

@@ -5,7 +5,7 @@ came from. Along each mesh axis, a tensor is at one of four levels:
 
     level        it came from                                      a reducer counts it
     REPLICATED   one value, and ops that treat all devices alike   once
-    UNDECIDED    replicas, by a route that may have parted them    as the caller says
+    UNDECIDED    replicas, by ops that may have made them differ   as the caller says
     REWRITTEN    memory that was then written device by device     on each device, if shards differ
     VARYING      a value for each device                           on each device
 

@@ -59,7 +59,7 @@ def _from_bytes(entry: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
 
 
 def hash_of(source: torch.Tensor) -> str:
-    """Of a tensor's dtype, shape and bytes. A transposed one is read in the order of its memory."""
+    """Hashes a tensor's dtype, shape and bytes. A transposed one is read in memory order."""
     order = sorted(range(source.ndim), key=lambda dim: -source.stride()[dim])
     digest = xxhash.xxh3_128(f"{source.dtype} {list(source.shape)} {order}".encode())
     dense = source.detach().permute(order).cpu().resolve_conj().resolve_neg().contiguous()
@@ -95,19 +95,19 @@ def write(path: Path, manifest: Manifest, shards: Sequence[torch.Tensor]) -> Non
     }
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".ttnn_ccl-{uuid.uuid4().hex}.tmp")  # Each writer has its own.
-    draft.touch(exist_ok=False)
+    temporary = path.with_name(f".ttnn_ccl-{uuid.uuid4().hex}.tmp")  # One for each writer.
+    temporary.touch(exist_ok=False)
     try:
-        mode = draft.stat().st_mode  # The umask's choice; safetensors would make the file private.
-        save_file({f"shard.{i}": entry for i, entry in enumerate(entries)}, draft, metadata)
-        with draft.open("rb") as written:
+        mode = temporary.stat().st_mode  # From the umask; safetensors would make it private.
+        save_file({f"shard.{i}": entry for i, entry in enumerate(entries)}, temporary, metadata)
+        with temporary.open("rb") as written:
             os.fsync(written.fileno())
-        draft.chmod(mode)
-        draft.replace(path)
+        temporary.chmod(mode)
+        temporary.replace(path)
     except SafetensorError as error:
         raise OSError(str(error)) from error
     finally:
-        draft.unlink(missing_ok=True)
+        temporary.unlink(missing_ok=True)
 
 
 def _check_version(metadata: dict[str, str]) -> None:

@@ -13,7 +13,7 @@ from ttnn_ccl._mesh.replication import Origin, from_keys, replica_keys
 
 
 def split_evenly(tensor: torch.Tensor, parts: int, dim: int) -> list[torch.Tensor]:
-    """Views of `ceil(size / parts)` entries of `dim` while those last, and then empty ones."""
+    """Views cut as `torch.chunk` cuts them; parts past the last chunk are empty."""
     size = tensor.shape[dim]
     length = -(-size // parts)
     starts = [min(part * length, size) for part in range(parts)]
@@ -67,7 +67,7 @@ class TensorToMesh(_Grid):
         return replica_keys(self._grid, axes)
 
     def _origin(self, mesh: MeshDevice | None) -> Origin:
-        """Of what this mapper has cut for `mesh`, or for the host."""
+        """The origin of what this mapper has cut for `mesh`, or for the host."""
         shape = (mesh or self._mesh).shape
         return Origin(
             from_keys(tuple(self._replica_keys()), shape), shape, (self._grid, self._dims)

@@ -22,7 +22,7 @@ _REDUCE: dict[ReduceType, Callable[..., torch.Tensor]] = {
 }
 
 
-def in_turn(steps: Sequence[Call]) -> Call:
+def in_sequence(steps: Sequence[Call]) -> Call:
     def call() -> None:
         for step in steps:
             step()
@@ -47,11 +47,11 @@ def _copies(sources: Sequence[torch.Tensor], targets: Sequence[torch.Tensor]) ->
 def _by_hand(case: CollectiveCase, inputs: torch.Tensor, outputs: torch.Tensor) -> Calls:
     """`cat`, `add` and `copy_` on a tensor for each device."""
     shards, outs = inputs.unbind(), outputs.unbind()
-    hand_out = _copies([outs[0]] * (case.devices - 1), outs[1:])
+    broadcast = _copies([outs[0]] * (case.devices - 1), outs[1:])
     ways: dict[str, list[Call]]
     if case.op == "all_gather":
         cats: list[Call] = [partial(torch.cat, shards, -1, out=out) for out in outs]
-        ways = {"cat for each": cats, "cat once, copy": [cats[0], *hand_out]}
+        ways = {"cat for each": cats, "cat once, copy": [cats[0], *broadcast]}
     elif case.op == "reduce_scatter":
         slices = zip(*(shard.chunk(case.devices, -1) for shard in shards), strict=True)
         chains = map(partial(chain, case.math_op), slices, outs)
@@ -62,8 +62,8 @@ def _by_hand(case: CollectiveCase, inputs: torch.Tensor, outputs: torch.Tensor) 
             "add once, copy": [*chain(case.math_op, shards, total), *scatter],
         }
     else:
-        ways = {"add once, copy": [*chain(case.math_op, shards, outs[0]), *hand_out]}
-    return {name: in_turn(steps) for name, steps in ways.items()}
+        ways = {"add once, copy": [*chain(case.math_op, shards, outs[0]), *broadcast]}
+    return {name: in_sequence(steps) for name, steps in ways.items()}
 
 
 def _stacked(case: CollectiveCase, inputs: torch.Tensor, outputs: torch.Tensor) -> Calls:
@@ -75,7 +75,7 @@ def _stacked(case: CollectiveCase, inputs: torch.Tensor, outputs: torch.Tensor) 
     if case.op == "reduce_scatter":
         return {"sum": partial(reduce, inputs.unflatten(-1, parts), 0, out=outputs.movedim(0, -2))}
     steps = [partial(reduce, inputs, 0, out=outputs[0]), partial(outputs[1:].copy_, outputs[0])]
-    return {"sum, copy": in_turn(steps)}
+    return {"sum, copy": in_sequence(steps)}
 
 
 def formulations(

@@ -12,7 +12,7 @@ import torch
 from ttnn_ccl import Error, MeshDevice, ReduceType, Tensor
 from ttnn_ccl._bench.cases.fused import FusedCase
 from ttnn_ccl._bench.cases.reference import EPS, FP8_FACTOR, FP8_MAX, quantize, tree_sum
-from ttnn_ccl._bench.peers.collective import chain, in_turn
+from ttnn_ccl._bench.peers.collective import chain, in_sequence
 from ttnn_ccl._bench.settings import Peer
 from ttnn_ccl._bench.tensors import empty_stack, stack_of
 from ttnn_ccl._bench.timing import Call, Calls
@@ -60,7 +60,7 @@ def _eager_by_hand(case: FusedCase, stacks: _Tensors, outputs: _Buffers) -> Call
     x, residual, weight = stacks
     total = torch.empty_like(x[0])
     # As many adds as in a tree, and without float32 temporaries.
-    add_up = in_turn(chain(ReduceType.Sum, x.unbind(), total))
+    add_up = in_sequence(chain(ReduceType.Sum, x.unbind(), total))
     wide = torch.empty_like(total, dtype=torch.float32)
     # The devices take turns in one scratch, which may then stay in the cache.
     buffers = [

@@ -17,16 +17,16 @@ from pathlib import Path
 from typing import Any, TextIO, TypeAlias
 
 Batch: TypeAlias = Callable[[int], float]  # The seconds that so many calls take.
-_NAP_SECONDS = 0.002
-_MAX_NAPS = 100
+_POLL_SECONDS = 0.002
+_MAX_POLLS = 100
 
 
 def wait_until_idle() -> None:
     """Thread pools spin for a while after their last task, on cores that the next peer needs."""
-    for _ in range(_MAX_NAPS):
+    for _ in range(_MAX_POLLS):
         before = time.process_time()
-        time.sleep(_NAP_SECONDS)
-        if time.process_time() - before < _NAP_SECONDS / 10:
+        time.sleep(_POLL_SECONDS)
+        if time.process_time() - before < _POLL_SECONDS / 10:
             return
 
 

@@ -1,4 +1,4 @@
-"""Lending tensors' memory to the caller's function, and finding out what that did with it.
+"""Finds out which inputs the function given to `map_shards` has written, or kept a view of.
 
 torch counts the writes that it makes. It misses those through NumPy, `.data`, a raw pointer or a
 custom kernel, and those through a view that the function keeps for later. A missed write would
@@ -19,8 +19,8 @@ from ttnn_ccl._mesh.recording import assign, capture_of, captures
 from ttnn_ccl._mesh.replication import REWRITTEN, UNDECIDED, VARYING, Origin, at_most, axes_at_least
 
 
-class Loans:
-    """Of one call's inputs. A trace opens and closes them again each time it runs the function."""
+class WriteTracker:
+    """Tracks one call's inputs. A trace opens and closes it again at each run of the function."""
 
     def __init__(self, mesh: MeshDevice, origins: Sequence[Origin]) -> None:
         self._mesh, self._origins = mesh, origins
@@ -29,13 +29,13 @@ class Loans:
         self.kept: set[int] = set()
         # No write changes how a varying tensor counts, so only the others are worth watching.
         self._watches = {at: _Watch(each) for at, each in enumerate(origins) if not each.varies()}
-        self._users: list[int] = []
+        self._use_counts: list[int] = []
 
     def open(self, inputs: Sequence[Shards]) -> list[Shards]:
         """Aliases of `inputs`, so that an in-place change of shape does not reach the tensors."""
         self.written.clear()
         self.kept.clear()
-        self._users = list(map(_users_of, inputs))
+        self._use_counts = list(map(_use_count, inputs))
         watches, detach = self._watches, torch.Tensor.detach
         return [
             watches[at].open(data) if at in watches else mapped(detach, data)
@@ -43,16 +43,16 @@ class Loans:
         ]
 
     def close(self, inputs: Sequence[Shards], has_failed: bool) -> None:
-        """The caller must have let go of the aliases. After a failure, its traceback has not."""
+        """The caller must have dropped the aliases. After a failure, its traceback holds them."""
         for at, watch in self._watches.items():
             if watch.close():
                 self.written.add(at)
         for at, data in () if has_failed else enumerate(inputs):
             watched = self._watches.get(at)
-            if _users_of(data) > self._users[at] if watched is None else watched.is_kept():
+            if _use_count(data) > self._use_counts[at] if watched is None else watched.is_kept():
                 self.kept.add(at)
 
-    def settle(self, op: str, made: Origin) -> None:
+    def update_origins(self, op: str, made: Origin) -> None:
         """Records what became of the inputs. `made` is the origin of the function's results."""
         mesh, shape = self._mesh, self._mesh._shape
         for at, origin in enumerate(self._origins):
@@ -128,15 +128,15 @@ def _is_capturing() -> bool:
     return torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()
 
 
-def _users_of(data: Shards) -> int:
-    """The views of its memory, other threads' included. That is a tenth of a `_Watch`'s cost."""
+def _use_count(data: Shards) -> int:
+    """Counts the views of its memory, other threads' too, at a tenth of a `_Watch`'s cost."""
     if isinstance(data, tuple):
-        return sum(map(_users_of, data))
+        return sum(map(_use_count, data))
     return torch._C._storage_Use_Count(data.untyped_storage()._cdata)
 
 
 def _bytes_of(buffer: torch.Tensor) -> torch.Tensor:
-    """Of a shard, or of a stack with the gaps between its shards."""
+    """The bytes of a shard, or of a stack with the gaps between its shards."""
     count = buffer.numel()
     if count and not buffer.is_contiguous():
         count = (len(buffer) - 1) * buffer.stride(0) + count // len(buffer)
