@@ -99,12 +99,15 @@ def _checked_mesh_shape(
 
 
 def _fake_results(op: str, shards: Tensors, shape: MeshShape, options: dict[str, Any]) -> Tensors:
+    fusion_op = options.get("fusion_op")
+    swizzled = fusion_op is not None and fused.is_swizzled(op, options["scale_layout"])
     groups = groups_of(op, shape, options["cluster_axis"])
     shapes = result_shapes.plain(op, [list(x.shape) for x in shards], groups, options.get("dim"))
-    if "fusion_op" not in options:
+    if fusion_op is None:
         return [x.new_empty(sizes) for x, sizes in zip(shards, shapes, strict=True)]
-    fusion = options["fusion_op"], fused.is_swizzled(op, options["scale_layout"])
-    by_device = [result_shapes.fused(op, list(x.shape), x.dtype, *fusion) for x in shards]
+    by_device = [
+        result_shapes.fused(op, list(x.shape), x.dtype, fusion_op, swizzled) for x in shards
+    ]
     return [
         x.new_empty(sizes, dtype=dtype)
         for output in zip(*by_device, strict=True)
