@@ -47,7 +47,6 @@ class ProcessGroup:
         rank: int,
         size: int,
         all_to_all: Callable[[torch.Tensor, torch.Tensor, list[int], list[int]], None],
-        synchronize: Callable[[], None],
         /,
     ) -> ProcessGroup: ...
     def open_mesh(self, dims: Sequence[int], gpu: int | None, /) -> Mesh: ...

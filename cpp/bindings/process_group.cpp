@@ -12,50 +12,35 @@
 namespace ttnn_ccl::bindings {
 namespace {
 
-/// gloo or NCCL, through the two functions of ttnn_ccl/distributed/_network.py.
-class TorchNetwork final : public Network {
- public:
-  /// Takes the bytes to send, the room for those received, and the sizes of the messages in each.
-  using AllToAll = std::function<void(py::handle, py::handle, const Words&, const Words&)>;
+py::object tensor_for(std::optional<int> gpu, const Messages& messages) {
+  const Shape shape{std::reduce(messages.bytes.begin(), messages.bytes.end())};
+  const torch::ElementType bytes = torch::element_type(DType::UInt8);
+  return messages.buffer != nullptr ? torch::wrap(messages.buffer, nullptr, bytes, {shape})
+                                    : torch::empty(gpu, bytes, {shape});
+}
 
-  TorchNetwork(AllToAll all_to_all, std::function<void()> synchronize)
-      : all_to_all_(std::move(all_to_all)), synchronize_(std::move(synchronize)) {}
+void visit(const Messages& messages, py::handle tensor) {
+  if (messages.buffer != nullptr) return;
+  std::byte* const buffer = data_of(torch::view_of("all_to_all", tensor));
+  const WithoutGil released;
+  messages.visit(buffer);
+}
 
-  void all_to_all(std::optional<int> gpu, const Messages& sent, const Messages& received) override {
+/// `all_to_all` takes the bytes to send, the room for those received, and the sizes of the messages
+/// in each. pybind11 takes the GIL to destroy it.
+ProcessGroup over_network(
+    int rank, int size,
+    const std::function<void(py::handle, py::handle, const Words&, const Words&)>& all_to_all) {
+  const auto network = [all_to_all](std::optional<int> gpu, const Messages& sent,
+                                    const Messages& received) {
     const py::gil_scoped_acquire held;
     const py::object source = tensor_for(gpu, sent);
     const py::object target = tensor_for(gpu, received);
     visit(sent, source);
-    all_to_all_(source, target, sent.bytes, received.bytes);
+    all_to_all(source, target, sent.bytes, received.bytes);
     visit(received, target);
-  }
-
-  void synchronize() override { synchronize_(); }
-
- private:
-  static py::object tensor_for(std::optional<int> gpu, const Messages& messages) {
-    const Shape shape{std::reduce(messages.bytes.begin(), messages.bytes.end())};
-    const torch::ElementType bytes = torch::element_type(DType::UInt8);
-    return messages.buffer != nullptr ? torch::wrap(messages.buffer, nullptr, bytes, {shape})
-                                      : torch::empty(gpu, bytes, {shape});
-  }
-
-  static void visit(const Messages& messages, py::handle tensor) {
-    if (messages.buffer != nullptr) return;
-    std::byte* const buffer = data_of(torch::view_of("all_to_all", tensor));
-    const WithoutGil released;
-    messages.visit(buffer);
-  }
-
-  // pybind11 takes the GIL to call these, and to destroy them.
-  AllToAll all_to_all_;
-  std::function<void()> synchronize_;
-};
-
-ProcessGroup over_network(int rank, int size, TorchNetwork::AllToAll all_to_all,
-                          std::function<void()> synchronize) {
-  return ProcessGroup(make_network_transport(
-      {rank, size}, std::make_unique<TorchNetwork>(std::move(all_to_all), std::move(synchronize))));
+  };
+  return ProcessGroup(make_network_transport({rank, size}, network));
 }
 
 ProcessGroup over_shared_memory(int descriptor, int rank, int size, std::int64_t timeout_ms,

@@ -15,23 +15,6 @@
 namespace ttnn_ccl::bindings {
 namespace {
 
-/// The members of a Python enum, which has the values 0, 1, ... of the C++ one.
-template <class Enum>
-class Members {
- public:
-  explicit Members(const py::object& kind) : members_(kind) {}
-
-  std::optional<Enum> find(py::handle value) const {
-    for (Py_ssize_t code = 0; code < PyTuple_GET_SIZE(members_.ptr()); ++code) {
-      if (PyTuple_GET_ITEM(members_.ptr(), code) == value.ptr()) return static_cast<Enum>(code);
-    }
-    return std::nullopt;
-  }
-
- private:
-  py::tuple members_;
-};
-
 /// The parameters that a shortcut takes.
 enum Parameter : std::uint8_t {
   kTensor,
@@ -54,9 +37,9 @@ struct Package {
   py::object origin_type = registered("Origin");
   py::object mesh_type = registered("MeshDevice");
   long replicated_level = registered("REPLICATED").cast<long>();
-  Members<Topology> topologies{registered("Topology")};
-  Members<ReduceType> reduce_types{registered("ReduceType")};
-  Members<AllReduceStrategy> strategies{registered("AllReduceStrategy")};
+  py::tuple topologies = py::tuple(registered("Topology"));
+  py::tuple reduce_types = py::tuple(registered("ReduceType"));
+  py::tuple strategies = py::tuple(registered("AllReduceStrategy"));
   py::tuple block_floats = registered("BLOCK_FLOATS");
   py::object implicit_mesh = registered("implicit_mesh");
   py::object is_open_name = interned("_is_open");
@@ -124,13 +107,13 @@ class Arguments {
  public:
   /// Nothing, unless the call fits the parameters `by_position` and `by_keyword_only`.
   static std::optional<Arguments> of(py::handle positional, py::handle keywords,
-                                     std::initializer_list<Parameter> by_position,
-                                     std::initializer_list<Parameter> by_keyword_only) {
+                                     std::span<const Parameter> by_position,
+                                     std::span<const Parameter> by_keyword_only) {
     Arguments given;
     const auto count = static_cast<std::size_t>(PyTuple_GET_SIZE(positional.ptr()));
     if (count > by_position.size()) return std::nullopt;
     for (std::size_t i = 0; i < count; ++i) {
-      given.values_[by_position.begin()[i]] = PyTuple_GET_ITEM(positional.ptr(), i);
+      given.values_[by_position[i]] = PyTuple_GET_ITEM(positional.ptr(), i);
     }
     PyObject* name = nullptr;
     PyObject* value = nullptr;
@@ -145,29 +128,47 @@ class Arguments {
         return std::nullopt;
       }
     }
-    return given;
+    const Package& in = package();
+    const bool are_members =
+        (given[kTopology].is_none() || given.read(kTopology, in.topologies, given.topology)) &&
+        given.read(kMathOp, in.reduce_types, given.math_op) &&
+        given.read(kStrategy, in.strategies, given.strategy);
+    return are_members ? std::optional(given) : std::nullopt;
   }
 
-  bool has(Parameter parameter) const { return values_[parameter] != nullptr; }
   py::handle operator[](Parameter parameter) const {
-    return has(parameter) ? values_[parameter] : Py_None;
+    return values_[parameter] != nullptr ? values_[parameter] : Py_None;
   }
+
+  Topology topology = Topology::Direct;
+  ReduceType math_op = ReduceType::Sum;
+  AllReduceStrategy strategy = AllReduceStrategy::Auto;
 
  private:
+  /// Whether the argument is left out, or one of the `members` of a Python enum. Those are in the
+  /// order of the C++ one.
+  template <class Enum>
+  bool read(Parameter parameter, const py::tuple& members, Enum& value) const {
+    if (values_[parameter] == nullptr) return true;
+    const auto* const first = PySequence_Fast_ITEMS(members.ptr());
+    const auto code = std::find(first, first + members.size(), values_[parameter]) - first;
+    value = static_cast<Enum>(code);
+    return std::cmp_less(code, members.size());
+  }
+
   std::array<PyObject*, kParameters> values_{};
 };
 
-CallOptions options_of(const char* name, const Arguments& given, Topology topology, Host& host) {
+CallOptions options_of(const char* name, const Arguments& given, Host& host) {
   return {.cluster_axis = to_optional_integer(name, "cluster_axis", given[kClusterAxis]),
-          .topology = topology,
+          .topology = given.topology,
           .num_links = to_optional_integer(name, "num_links", given[kNumLinks]).value_or(1),
           .host = &host};
 }
 
 /// With `joins`, the members of a group end up as replicas, and else with a part each.
 template <class Op>
-py::object run_on_mesh(const char* name, const Arguments& given, Topology topology, bool joins,
-                       const Op& op) {
+py::object run_on_mesh(const char* name, const Arguments& given, bool joins, const Op& op) {
   const Package& in = package();
   const auto plain = PlainTensor::of(given[kTensor]);
   const auto output = PlainTensor::of(given[kOutput]);
@@ -181,7 +182,7 @@ py::object run_on_mesh(const char* name, const Arguments& given, Topology topolo
   const py::object data = plain->tensor.data;
   const OpScope scope(name);
   TorchHost host(name, mesh.attr(in.core_name).cast<std::shared_ptr<MeshDevice>>());
-  CallOptions options = options_of(name, given, topology, host);
+  CallOptions options = options_of(name, given, host);
   const Tensor input = host.input(data);
   if (output) options.output = host.output(py::object(output->tensor.data));
   py::object shards = host.finish(op(input, options));
@@ -213,7 +214,7 @@ py::object mesh_for_list(const char* name, const Arguments& given, const py::tup
 
 /// For a list of torch tensors that autograd does not follow.
 template <class Op>
-py::object run_on_list(const char* name, const Arguments& given, Topology topology, const Op& op) {
+py::object run_on_list(const char* name, const Arguments& given, const Op& op) {
   const py::tuple shards(py::reinterpret_borrow<py::object>(given[kTensor]));
   if (!given[kOutput].is_none() || shards.empty() || shards.size() > kMaxDevices) return py::none();
   for (const py::handle shard : shards) {
@@ -224,85 +225,58 @@ py::object run_on_list(const char* name, const Arguments& given, Topology topolo
   const OpScope scope(name);
   TorchHost host(name, mesh.attr(package().core_name).cast<std::shared_ptr<MeshDevice>>(),
                  TorchHost::Results::Views);
-  return py::list(host.finish(op(host.input(shards), options_of(name, given, topology, host))));
+  return py::list(host.finish(op(host.input(shards), options_of(name, given, host))));
 }
 
+/// Adds the shortcut of `op(input, options, given)`. Its parameters are `by_position`, of which the
+/// first `required` must be given, and then `by_keyword_only`.
 template <class Op>
-py::object run(const char* name, const Arguments& given, bool joins, const Op& op) {
-  const auto topology =
-      given[kTopology].is_none() ? Topology::Direct : package().topologies.find(given[kTopology]);
-  if (!topology) return py::none();
-  return PyList_CheckExact(given[kTensor].ptr()) ? run_on_list(name, given, *topology, op)
-                                                 : run_on_mesh(name, given, *topology, joins, op);
-}
-
-py::object try_all_gather(py::handle positional, py::handle keywords) {
-  const auto given = Arguments::of(positional, keywords, {kTensor, kDim, kClusterAxis, kMeshDevice},
-                                   {kNumLinks, kTopology, kOutput});
-  if (!given || !given->has(kDim)) return py::none();
-  return run("all_gather", *given, true, [&](const Tensor& input, const CallOptions& options) {
-    return all_gather(input, to_integer("all_gather", "dim", (*given)[kDim]), options);
-  });
-}
-
-py::object try_line_all_gather(py::handle positional, py::handle keywords) {
-  constexpr const char* kOp = "line_all_gather";
-  const auto given = Arguments::of(positional, keywords, {kTensor, kDim, kClusterAxis, kMeshDevice},
-                                   {kNumLinks, kOutput});
-  if (!given || !given->has(kDim)) return py::none();
-  return run(kOp, *given, true, [&](const Tensor& input, const CallOptions& options) {
-    return line_all_gather(input, to_integer(kOp, "dim", (*given)[kDim]), options);
-  });
-}
-
-py::object try_all_to_all(py::handle positional, py::handle keywords) {
-  constexpr const char* kOp = "all_to_all";
-  const auto given = Arguments::of(positional, keywords, {kTensor, kSplitDim, kConcatDim},
-                                   {kClusterAxis, kMeshDevice, kNumLinks, kTopology, kOutput});
-  if (!given || !given->has(kSplitDim) || !given->has(kConcatDim)) return py::none();
-  return run(kOp, *given, false, [&](const Tensor& input, const CallOptions& options) {
-    return all_to_all(input, to_integer(kOp, "split_dim", (*given)[kSplitDim]),
-                      to_integer(kOp, "concat_dim", (*given)[kConcatDim]), options);
-  });
-}
-
-py::object try_reduce_scatter(py::handle positional, py::handle keywords) {
-  const auto given = Arguments::of(positional, keywords, {kTensor, kDim, kMathOp},
-                                   {kClusterAxis, kMeshDevice, kNumLinks, kTopology, kOutput});
-  if (!given || (*given)[kDim].is_none()) return py::none();
-  const auto op =
-      given->has(kMathOp) ? package().reduce_types.find((*given)[kMathOp]) : ReduceType::Sum;
-  if (!op) return py::none();
-  return run("reduce_scatter", *given, false, [&](const Tensor& input, const CallOptions& options) {
-    return reduce_scatter(input, to_integer("reduce_scatter", "dim", (*given)[kDim]), *op, options);
-  });
-}
-
-py::object try_all_reduce(py::handle positional, py::handle keywords) {
-  const auto given =
-      Arguments::of(positional, keywords, {kTensor, kMathOp},
-                    {kStrategy, kClusterAxis, kMeshDevice, kNumLinks, kTopology, kOutput});
-  if (!given) return py::none();
-  const Package& in = package();
-  const auto op = given->has(kMathOp) ? in.reduce_types.find((*given)[kMathOp]) : ReduceType::Sum;
-  const auto how =
-      given->has(kStrategy) ? in.strategies.find((*given)[kStrategy]) : AllReduceStrategy::Auto;
-  if (!op || !how) return py::none();
-  return run("all_reduce", *given, true, [&](const Tensor& input, const CallOptions& options) {
-    return all_reduce(input, *op, options, *how);
+void add(const py::dict& shortcuts, const char* name, bool joins, int required,
+         std::vector<Parameter> by_position, std::vector<Parameter> by_keyword_only, Op op) {
+  shortcuts[name] = py::cpp_function([=](py::handle positional, py::handle keywords) -> py::object {
+    const auto given = Arguments::of(positional, keywords, by_position, by_keyword_only);
+    const auto is_missing = [&](Parameter parameter) { return (*given)[parameter].is_none(); };
+    if (!given || std::any_of(by_position.begin(), by_position.begin() + required, is_missing)) {
+      return py::none();
+    }
+    const auto bound = [&](const Tensor& input, const CallOptions& options) {
+      return op(input, options, *given);
+    };
+    return PyList_CheckExact((*given)[kTensor].ptr()) ? run_on_list(name, *given, bound)
+                                                      : run_on_mesh(name, *given, joins, bound);
   });
 }
 
 }  // namespace
 
 void bind_shortcuts(py::module_& module) {
-  py::dict shortcuts;
-  shortcuts["all_gather"] = py::cpp_function(&try_all_gather);
-  shortcuts["line_all_gather"] = py::cpp_function(&try_line_all_gather);
-  shortcuts["all_to_all"] = py::cpp_function(&try_all_to_all);
-  shortcuts["reduce_scatter"] = py::cpp_function(&try_reduce_scatter);
-  shortcuts["all_reduce"] = py::cpp_function(&try_all_reduce);
-  module.attr("SHORTCUTS") = shortcuts;
+  const py::dict all;
+  add(all, "all_gather", true, 2, {kTensor, kDim, kClusterAxis, kMeshDevice},
+      {kNumLinks, kTopology, kOutput}, [](auto& input, auto& options, auto& given) {
+        return all_gather(input, to_integer("all_gather", "dim", given[kDim]), options);
+      });
+  add(all, "line_all_gather", true, 2, {kTensor, kDim, kClusterAxis, kMeshDevice},
+      {kNumLinks, kOutput}, [](auto& input, auto& options, auto& given) {
+        return line_all_gather(input, to_integer("line_all_gather", "dim", given[kDim]), options);
+      });
+  add(all, "all_to_all", false, 3, {kTensor, kSplitDim, kConcatDim},
+      {kClusterAxis, kMeshDevice, kNumLinks, kTopology, kOutput},
+      [](auto& input, auto& options, auto& given) {
+        return all_to_all(input, to_integer("all_to_all", "split_dim", given[kSplitDim]),
+                          to_integer("all_to_all", "concat_dim", given[kConcatDim]), options);
+      });
+  add(all, "reduce_scatter", false, 2, {kTensor, kDim, kMathOp},
+      {kClusterAxis, kMeshDevice, kNumLinks, kTopology, kOutput},
+      [](auto& input, auto& options, auto& given) {
+        const std::int64_t dim = to_integer("reduce_scatter", "dim", given[kDim]);
+        return reduce_scatter(input, dim, given.math_op, options);
+      });
+  add(all, "all_reduce", true, 1, {kTensor, kMathOp},
+      {kStrategy, kClusterAxis, kMeshDevice, kNumLinks, kTopology, kOutput},
+      [](auto& input, auto& options, auto& given) {
+        return all_reduce(input, given.math_op, options, given.strategy);
+      });
+  module.attr("SHORTCUTS") = all;
 }
 
 }  // namespace ttnn_ccl::bindings

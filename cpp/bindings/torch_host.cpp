@@ -5,11 +5,8 @@
 #include <algorithm>
 
 namespace ttnn_ccl::bindings {
-namespace {
 
-std::string text_of(py::handle object) { return py::str(object); }
-
-}  // namespace
+static std::string text_of(py::handle object) { return py::str(object); }
 
 std::string TorchHost::describe(int device) const {
   if (argument_ == nullptr) return concat(op_, ": a tensor");
@@ -61,60 +58,39 @@ void TorchHost::write_back() {
   }
 }
 
-Tensor TorchHost::borrow_own(py::handle shards, int own, bool is_output) {
-  const bool stacked = torch::is_tensor(shards);
-  const int first_dim = stacked ? 1 : 0;
-  if (py::len(shards) != 1) {
-    fail(op_, ": ", argument_, " has ", py::len(shards),
-         " shards; each process gives only its own");
-  }
-  const dlpack::View view =
-      dense_view(stacked ? shards : PyTuple_GET_ITEM(shards.ptr(), 0), own, first_dim, is_output);
-  std::vector<std::byte*> addresses(mesh_->size());
-  addresses[own] = data_of(view);
-  Shape shape(view.shape + first_dim, view.shape + view.rank);
-  const DType dtype = type_.value().core;
-  // What goes with an input of equal shards is equal too, or else its own rank refuses it.
-  ShardShapes shapes = has_equal_shards_ && !is_output
-                           ? ShardShapes(std::move(shape))
-                           : ShardShapes(mesh_->exchange(op_, dtype, shape, *this));
-  return Tensor::borrow(mesh_, dtype, std::move(shapes), std::move(addresses));
-}
-
 Tensor TorchHost::borrow(py::handle shards, bool is_output) {
-  if (const auto own = mesh_->own_device()) return borrow_own(shards, *own, is_output);
-  const int devices = mesh_->size();
-  std::vector<std::byte*> addresses(devices);
-  const auto check_count = [&](std::int64_t count) {
-    if (count == devices) return;
-    fail(op_, ": ", argument_, " has ", count, " shards; give one for each of the ", devices,
-         " devices");
-  };
-  const auto borrowed = [&](ShardShapes shapes) {
-    return Tensor::borrow(mesh_, type_.value().core, std::move(shapes), std::move(addresses));
-  };
+  const Range own = mesh_->own_devices();
+  const bool is_stack = torch::is_tensor(shards);
+  const auto stack =
+      is_stack ? dense_view(shards, static_cast<int>(own.begin), 1, is_output) : dlpack::View{};
+  const auto items = is_stack ? py::tuple() : shards.cast<py::tuple>();
+  const std::int64_t count = stack.rank > 0 ? stack.shape[0] : PyTuple_GET_SIZE(items.ptr());
+  if (count != own.size()) {
+    fail(op_, ": ", argument_, " has ", count, " shards; ",
+         mesh_->own_device() ? "each process gives only its own"
+                             : concat("give one for each of the ", own.size(), " devices"));
+  }
 
-  if (torch::is_tensor(shards)) {
-    const dlpack::View stack = dense_view(shards, 0, 1, is_output);
-    check_count(stack.rank > 0 ? stack.shape[0] : 0);
+  std::vector<std::byte*> addresses(mesh_->size());
+  if (stack.data != nullptr) {
     const std::int64_t pitch = stack.strides[0] * element_size(type_.value().core);
-    for (int device = 0; stack.data != nullptr && device < devices; ++device) {
-      addresses[device] = data_of(stack) + device * pitch;
-    }
-    return borrowed(Shape(stack.shape + 1, stack.shape + stack.rank));
+    for (int i = 0; i < count; ++i) addresses[own.begin + i] = data_of(stack) + i * pitch;
   }
-
-  const auto items = shards.cast<py::tuple>();
-  check_count(static_cast<std::int64_t>(items.size()));
-  std::vector<Shape> shapes;
-  shapes.reserve(devices);
-  for (int device = 0; device < devices; ++device) {
-    const dlpack::View view =
-        dense_view(PyTuple_GET_ITEM(items.ptr(), device), device, 0, is_output);
-    addresses[device] = data_of(view);
-    shapes.emplace_back(view.shape, view.shape + view.rank);
+  std::vector<Shape> each;
+  each.reserve(items.size());
+  for (auto device = static_cast<int>(own.begin); const py::handle item : items) {
+    const dlpack::View view = dense_view(item, device, 0, is_output);
+    addresses[device++] = data_of(view);
+    each.emplace_back(view.shape, view.shape + view.rank);
   }
-  return borrowed(ShardShapes(std::move(shapes)));
+  const DType dtype = type_.value().core;
+  ShardShapes shapes = is_stack ? ShardShapes(Shape(stack.shape + 1, stack.shape + stack.rank))
+                                : ShardShapes(std::move(each));
+  // What goes with an input of equal shards is equal too, or else its own rank refuses it.
+  if (mesh_->own_device() && (is_output || !has_equal_shards_)) {
+    shapes = ShardShapes(mesh_->exchange(op_, dtype, shapes[0], *this));
+  }
+  return Tensor::borrow(mesh_, dtype, std::move(shapes), std::move(addresses));
 }
 
 Tensor TorchHost::input(py::handle shards, const char* name) {
@@ -138,28 +114,9 @@ py::object TorchHost::finish(const Tensor& result) {
 
 Tensor TorchHost::allocate(std::shared_ptr<MeshDevice> /*mesh*/, DType dtype, ShardShapes shapes) {
   const auto type = type_ && type_->core == dtype ? *type_ : torch::element_type(dtype);
-  if (const auto own = mesh_->own_device()) return allocate_own(type, std::move(shapes), *own);
-  return mesh_->gpus().empty() ? allocate_on_cpu(type, std::move(shapes))
-                               : allocate_on_gpu(type, std::move(shapes));
-}
-
-Tensor TorchHost::allocate_own(const torch::ElementType& type, ShardShapes shapes, int own) {
-  const bool stacked = form_ == Results::Stack && shapes.is_uniform();
-  const std::int64_t bytes = byte_size(shapes[own], type.core);
-  const torch::Layout layout{shapes[own], stacked ? std::optional(1) : std::nullopt, bytes};
-  py::object shard = torch::empty(mesh_->gpu_of(own), type, layout);
-  std::vector<std::byte*> addresses(mesh_->size());
-  addresses[own] = data_of(torch::view_of(op_, shard));
-  if (!stacked && form_ == Results::Stack) {
-    const std::vector<Shape> all(shapes.distinct().begin(), shapes.distinct().end());
-    shard = registered("OwnShard")(shard, all);
-  } else if (!stacked) {
-    shard = py::make_tuple(shard);
-  }
-  return results_
-      .emplace_back(Tensor::borrow(mesh_, type.core, std::move(shapes), std::move(addresses)),
-                    std::move(shard))
-      .first;
+  const bool is_one_block = mesh_->gpus().empty() && !mesh_->own_device();
+  return is_one_block ? allocate_on_cpu(type, std::move(shapes))
+                      : allocate_tensors(type, std::move(shapes));
 }
 
 Tensor TorchHost::allocate_on_cpu(const torch::ElementType& type, ShardShapes shapes) {
@@ -180,30 +137,35 @@ Tensor TorchHost::allocate_on_cpu(const torch::ElementType& type, ShardShapes sh
   return tensor;
 }
 
-Tensor TorchHost::allocate_on_gpu(const torch::ElementType& type, ShardShapes shapes) {
-  const int devices = mesh_->size();
+Tensor TorchHost::allocate_tensors(const torch::ElementType& type, ShardShapes shapes) {
+  const Range own = mesh_->own_devices();
+  const auto count = static_cast<int>(own.size());
   py::object shards;
-  std::vector<std::byte*> addresses(devices);
-  if (form_ != Results::Separate && shapes.is_uniform() && mesh_->gpus().size() == 1) {
+  std::vector<std::byte*> addresses(mesh_->size());
+  const bool may_share = form_ == Results::Stack || (form_ == Results::Views && count > 1);
+  if (may_share && shapes.is_uniform() && mesh_->gpus().size() <= 1) {
     constexpr std::int64_t kAlignment = 16;  // What the kernels' widest accesses need.
     const std::int64_t pitch = round_up(byte_size(shapes[0], type.core), kAlignment);
-    shards = torch::empty(mesh_->gpus().front(), type, {shapes[0], devices, pitch});
+    shards = torch::empty(mesh_->gpu_of(0), type, {shapes[0], count, pitch});
     std::byte* first = data_of(torch::view_of(op_, shards));
-    for (int device = 0; device < devices; ++device) addresses[device] = first + device * pitch;
+    for (int i = 0; i < count; ++i) addresses[own.begin + i] = first + i * pitch;
     if (form_ == Results::Views) shards = shards.attr("unbind")();
   } else {
-    py::tuple separate(devices);
-    for (int device = 0; device < devices; ++device) {
+    const py::tuple each(count);
+    for (auto device = static_cast<int>(own.begin); device < own.end; ++device) {
       const py::object shard = torch::empty(mesh_->gpu_of(device), type, {shapes[device]});
       addresses[device] = data_of(torch::view_of(op_, shard));
-      separate[device] = shard;
+      each[device - own.begin] = shard;
     }
-    shards = std::move(separate);
+    shards = each;
+    if (mesh_->own_device() && form_ == Results::Stack) {
+      const std::vector<Shape> all(shapes.distinct().begin(), shapes.distinct().end());
+      shards = registered("OwnShard")(each[0], all);
+    }
   }
-  return results_
-      .emplace_back(Tensor::borrow(mesh_, type.core, std::move(shapes), std::move(addresses)),
-                    std::move(shards))
-      .first;
+  const Tensor tensor = Tensor::borrow(mesh_, type.core, std::move(shapes), std::move(addresses));
+  adopt(tensor, std::move(shards));
+  return tensor;
 }
 
 void TorchHost::run_blocking(const std::function<void()>& work) {

@@ -62,10 +62,8 @@ class TorchHost final : public Host {
  private:
   std::string describe(int device) const;
   Tensor borrow(py::handle shards, bool is_output);
-  Tensor borrow_own(py::handle shards, int own, bool is_output);
-  Tensor allocate_own(const torch::ElementType& type, ShardShapes shapes, int own);
   Tensor allocate_on_cpu(const torch::ElementType& type, ShardShapes shapes);
-  Tensor allocate_on_gpu(const torch::ElementType& type, ShardShapes shapes);
+  Tensor allocate_tensors(const torch::ElementType& type, ShardShapes shapes);
 
   std::string_view op_;
   std::shared_ptr<MeshDevice> mesh_;

@@ -28,9 +28,7 @@ Tensor gather(std::string_view op, const Tensor& input, std::int64_t dim,
       chunks.push_back({count, Window::dense(0, count), whole.window(slice)});
     }
   }
-  return call.run({.collective = Collective::AllGather,
-                   .algorithm = algorithm_for(options.topology),
-                   .op = ReduceType::Sum,
+  return call.run({.key = {Collective::AllGather, algorithm_for(options.topology)},
                    .output_shapes = std::move(shapes),
                    .chunks = std::move(chunks),
                    .replicated = input.replicated() | groups.axes});

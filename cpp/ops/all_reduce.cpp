@@ -16,8 +16,7 @@ Call::Plan plan_all_reduce(const Call& call, ReduceType op, Topology topology,
     cut_flat({0, volume(call.shape(group))},
              chunk_count({Collective::AllReduce, algorithm, groups.size}), chunks);
   }
-  return {.collective = Collective::AllReduce,
-          .algorithm = algorithm,
+  return {.key = {Collective::AllReduce, algorithm},
           .op = op,
           .output_shapes = input.shapes(),
           .chunks = std::move(chunks),

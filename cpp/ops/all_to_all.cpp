@@ -38,9 +38,7 @@ Tensor all_to_all(const Tensor& input, std::int64_t split_dim, std::int64_t conc
       }
     }
   }
-  return call.run({.collective = Collective::AllToAll,
-                   .algorithm = algorithm_for(options.topology),
-                   .op = ReduceType::Sum,
+  return call.run({.key = {Collective::AllToAll, algorithm_for(options.topology)},
                    .output_shapes = std::move(shapes),
                    .chunks = std::move(chunks),
                    .replicated = input.replicated() & ~groups.axes});

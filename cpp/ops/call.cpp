@@ -112,9 +112,7 @@ void Call::check_output(const Tensor& output, const ShardShapes& shapes, bool ma
 }
 
 Call::Plan plan_local_copy(ShardShapes output_shapes, std::vector<Chunk> chunks) {
-  return {.collective = Collective::AllGather,
-          .algorithm = Algorithm::Direct,
-          .op = ReduceType::Sum,
+  return {.key = {},
           .output_shapes = std::move(output_shapes),
           .chunks = std::move(chunks),
           .replicated = 0,
@@ -127,7 +125,7 @@ Tensor Call::allocate(DType dtype, ShardShapes shapes) const {
 
 Tensor Call::output_for(const Plan& plan) const {
   if (!options_.output) return allocate(input_.dtype(), plan.output_shapes);
-  check_output(*options_.output, plan.output_shapes, may_run_in_place(plan.collective));
+  check_output(*options_.output, plan.output_shapes, may_run_in_place(plan.key.collective));
   return *options_.output;
 }
 
@@ -147,7 +145,6 @@ void Call::launch(Plan plan, const Tensor& output) const {
                 .op = plan.op,
                 .chunks = std::move(plan.chunks),
                 .name = op_,
-                .root = plan.sender,
                 .fusion = plan.fusion,
                 .epilogues = std::move(plan.epilogues)};
   launch.inputs.reserve(mesh->size());
@@ -160,12 +157,8 @@ void Call::launch(Plan plan, const Tensor& output) const {
       launch.traffic += input_.bytes(device) + output.bytes(device);
     }
   }
-  const ProgramKey key{.collective = plan.collective,
-                       .algorithm = plan.algorithm,
-                       .lanes = static_cast<int>(options_.num_links),
-                       .sender = plan.sender.value_or(0),
-                       .receiver = plan.receiver};
-  mesh->run(key, launch, host());
+  plan.key.lanes = static_cast<int>(options_.num_links);
+  mesh->run(plan.key, launch, host());
   output.set_replicated(plan.replicated);
 }
 

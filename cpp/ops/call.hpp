@@ -63,15 +63,12 @@ class Call {
   }
 
   struct Plan {
-    Collective collective;
-    Algorithm algorithm;
-    ReduceType op;
+    ProgramKey key;  ///< The call fills in its size and its lanes.
+    ReduceType op = ReduceType::Sum;
     ShardShapes output_shapes;
     std::vector<Chunk> chunks;  ///< By group, and then by index.
     AxisSet replicated;         ///< Of the output.
     bool is_local = false;      ///< Each device is a group of its own, whatever the call's groups.
-    std::optional<int> sender{};
-    int receiver = 0;
     std::optional<Fusion> fusion{};
     std::vector<Epilogue> epilogues{};  ///< By group, and then by rank.
   };

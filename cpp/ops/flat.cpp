@@ -88,8 +88,7 @@ void FlatCall::reduce(Part data, ReduceType op, int root) const {
 void FlatCall::broadcast(Part data, int root) const {
   check_root("broadcast", root);
   run({.collective = Collective::Broadcast, .sender = root},
-      {.chunks = {Chunk::whole(data.count)}, .name = "broadcast", .root = root}, data.data,
-      data.data);
+      {.chunks = {Chunk::whole(data.count)}, .name = "broadcast"}, data.data, data.data);
 }
 
 void FlatCall::all_gather(Part input, std::span<const Part> outputs) const {

@@ -48,8 +48,11 @@ class MeshDevice {
 
   /// On a mesh across processes, the device that this one is. Others' shards have no address here.
   std::optional<int> own_device() const { return own_device_; }
-  /// Whether `device` is in this process.
-  bool holds(int device) const { return own_device_.value_or(device) == device; }
+  /// The devices in this process.
+  Range own_devices() const {
+    return own_device_ ? Range{*own_device_, *own_device_ + 1} : Range{0, size()};
+  }
+  bool holds(int device) const { return own_devices().contains(device); }
 
   ProgramCache& program_cache() { return programs_; }
 

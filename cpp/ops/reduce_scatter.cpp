@@ -29,8 +29,7 @@ Tensor reduce_scatter(const Tensor& input, std::int64_t dim, ReduceType op,
       chunks.push_back({whole.count(own), whole.window(own), Window::dense(0, whole.count(own))});
     }
   }
-  return call.run({.collective = Collective::ReduceScatter,
-                   .algorithm = algorithm_for(options.topology),
+  return call.run({.key = {Collective::ReduceScatter, algorithm_for(options.topology)},
                    .op = op,
                    .output_shapes = call.shapes(even, sliced),
                    .chunks = std::move(chunks),

@@ -32,14 +32,13 @@ Tensor send(const Call& call, const CallOptions& options, int sender, std::optio
   const bool changes_nothing = &kept == &input && (groups.axes & ~input.replicated()) == 0;
   const AxisSet replicated = changes_nothing ? input.replicated() : 0;
 
-  Call::Plan plan{.collective = receiver ? Collective::PointToPoint : Collective::Broadcast,
-                  .algorithm = algorithm_for(options.topology),
-                  .op = ReduceType::Sum,
+  Call::Plan plan{.key = {.collective = receiver ? Collective::PointToPoint : Collective::Broadcast,
+                          .algorithm = algorithm_for(options.topology),
+                          .sender = groups.rank_of(sender),
+                          .receiver = groups.rank_of(receiver.value_or(0))},
                   .output_shapes = call.shapes(/*same_for_all=*/false, shape_of),
                   .chunks = std::vector<Chunk>(groups.count),
-                  .replicated = receiver || groups.count > 1 ? replicated : all_axes,
-                  .sender = groups.rank_of(sender),
-                  .receiver = groups.rank_of(receiver.value_or(0))};
+                  .replicated = receiver || groups.count > 1 ? replicated : all_axes};
   plan.chunks[active] = whole_shard(input.shape(sender));
   Tensor output = call.output_for(plan);
 
@@ -74,9 +73,7 @@ Tensor broadcast_rank(const Tensor& input, int rank, const CallOptions& options)
     chunks[group * groups.size + rank] = whole_shard(call.shape(group, rank));
   }
   const auto sent = [&](int group, int /*receiver*/) { return call.shape(group, rank); };
-  return call.run({.collective = Collective::AllGather,
-                   .algorithm = algorithm_for(options.topology),
-                   .op = ReduceType::Sum,
+  return call.run({.key = {Collective::AllGather, algorithm_for(options.topology)},
                    .output_shapes = call.shapes(input.shapes().is_uniform(), sent),
                    .chunks = std::move(chunks),
                    .replicated = input.replicated() | groups.axes});

@@ -56,16 +56,8 @@ struct Tensor::State {
 Tensor Tensor::empty(std::shared_ptr<MeshDevice> mesh, DType dtype, ShardShapes shapes) {
   mesh->check_open("tensor");
   check_shapes(*mesh, shapes);
-  if (const auto own = mesh->own_device()) {
-    const std::int64_t bytes = byte_size(shapes[*own], dtype);
-    const auto gpu = mesh->gpu_of(*own);
-    const auto memory = gpu ? cuda::allocate(*gpu, bytes) : cpu::allocate(bytes);
-    std::vector<std::byte*> shards(mesh->size());
-    shards[*own] = memory.get();
-    return borrow(std::move(mesh), dtype, std::move(shapes), std::move(shards), memory);
-  }
-  const int memories = std::max(static_cast<int>(mesh->gpus().size()), 1);
-  const int sharers = mesh->size() / memories;
+  const Range own = mesh->own_devices();
+  const int sharers = mesh->gpus().size() > 1 ? 1 : static_cast<int>(own.size());
   const auto pitch_of = [&](int device) {
     return cpu::shard_pitch(byte_size(shapes[device], dtype));
   };
@@ -75,7 +67,7 @@ Tensor Tensor::empty(std::shared_ptr<MeshDevice> mesh, DType dtype, ShardShapes 
 
   std::vector<std::byte*> shards(mesh->size());
   std::shared_ptr<void> owner;
-  for (int first = 0; first < mesh->size(); first += sharers) {
+  for (auto first = static_cast<int>(own.begin); first < own.end; first += sharers) {
     std::int64_t total = 0;
     for (int device = first; device < first + sharers; ++device) total += pitch(device);
     const auto gpu = mesh->gpu_of(first);

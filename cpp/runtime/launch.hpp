@@ -37,9 +37,10 @@ struct Launch {
   std::vector<Stream> streams{};  ///< For each entry of the mesh's list of GPUs.
   std::int64_t traffic = 0;       ///< The bytes of all inputs and outputs.
 
-  /// Between processes: the op and its root as the caller knows them, and this process's GPU.
+  /// Between processes: the op as its caller knows it, the root of a reduce, and this process's
+  /// GPU.
   std::string_view name{};
-  std::optional<int> root{};
+  int root = -1;
   std::optional<int> gpu{};
 
   /// Makes an all_reduce a fused one. Its outputs are then the `z` of the epilogues.
@@ -50,6 +51,10 @@ struct Launch {
   std::span<const Chunk> chunks_of(int group) const {
     const auto count = static_cast<std::size_t>(chunks_per_group());
     return std::span(chunks).subspan(group * count, count);
+  }
+  /// The part of `inputs` or `outputs` that belongs to `group`.
+  std::span<std::byte* const> of_group(std::span<std::byte* const> shards, int group) const {
+    return shards.subspan(static_cast<std::size_t>(group) * groups.size, groups.size);
   }
   std::byte* input(int group, int rank) const { return inputs[group * groups.size + rank]; }
   std::byte* output(int group, int rank) const { return outputs[group * groups.size + rank]; }

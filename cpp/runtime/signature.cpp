@@ -27,7 +27,8 @@ Signature Signature::of(const Launch& launch) {
     mix(chunk.count, chunk.input.run, chunk.output.run);
   }
   for (const Epilogue& device : launch.epilogues) mix(device.width);
-  signature.root = static_cast<std::int16_t>(launch.root.value_or(-1));
+  const bool has_sender = key.collective >= Collective::Broadcast;
+  signature.root = static_cast<std::int16_t>(has_sender ? key.sender : launch.root);
   if (key.collective == Collective::AllReduce || key.collective == Collective::ReduceScatter) {
     signature.reduction = launch.op;
   }

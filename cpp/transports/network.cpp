@@ -14,13 +14,11 @@
 namespace ttnn_ccl {
 namespace {
 
-using Messages = Network::Messages;
-
 constexpr std::int64_t kHeaderRoom = sizeof(Header::words);
 
 class NetworkTransport final : public Transport {
  public:
-  NetworkTransport(Membership membership, std::unique_ptr<Network> network)
+  NetworkTransport(Membership membership, Network network)
       : membership_(membership), network_(std::move(network)) {}
 
   void run(const Launch& launch) override {
@@ -32,11 +30,12 @@ class NetworkTransport final : public Transport {
     const Signature signature = Signature::of(launch);
     const std::int64_t longest = longest_message(launch);
     const bool fits_in_headers = !launch.gpu && longest > 0 && longest <= kHeaderRoom;
+    const auto in_headers = [&](auto /*gpu*/, const Messages& sent, const Messages& received) {
+      all_to_all_in_headers(signature, sent, received);
+    };
     if (!fits_in_headers) exchange(signature, {});
-    run_rounds(launch, membership_, [&](const Messages& sent, const Messages& received) {
-      fits_in_headers ? all_to_all_in_headers(signature, sent, received)
-                      : network_->all_to_all(launch.gpu, sent, received);
-    });
+    run_rounds(launch, membership_,
+               fits_in_headers ? Network(in_headers) : Network(std::cref(network_)));
     if (launch.fusion) run_alone(launch.epilogue_of(membership_.rank));
   }
 
@@ -49,7 +48,6 @@ class NetworkTransport final : public Transport {
     return all;
   }
 
-  void synchronize() override { network_->synchronize(); }
   void skip_call() override { ++calls_; }
 
   /// Only this rank learns of it, and a wait within the network goes on.
@@ -70,8 +68,8 @@ class NetworkTransport final : public Transport {
   std::vector<Header> exchange_headers(std::vector<Header> sent) {
     std::vector<Header> received(sent.size());
     const Words bytes(sent.size(), sizeof(Header));
-    network_->all_to_all(std::nullopt, {bytes, reinterpret_cast<std::byte*>(sent.data())},
-                         {bytes, reinterpret_cast<std::byte*>(received.data())});
+    network_(std::nullopt, {bytes, reinterpret_cast<std::byte*>(sent.data())},
+             {bytes, reinterpret_cast<std::byte*>(received.data())});
     for (int rank = 1; rank < membership_.size; ++rank) {
       if (received[rank].matches(received.front())) continue;
       poison(describe_mismatch(received.front(), received[rank], rank));
@@ -104,7 +102,7 @@ class NetworkTransport final : public Transport {
   }
 
   Membership membership_;
-  std::unique_ptr<Network> network_;
+  Network network_;
   std::atomic<std::uint64_t> calls_ = 0;
   std::mutex mutex_;
   std::string failure_;
@@ -112,8 +110,7 @@ class NetworkTransport final : public Transport {
 
 }  // namespace
 
-std::shared_ptr<Transport> make_network_transport(Membership membership,
-                                                  std::unique_ptr<Network> network) {
+std::shared_ptr<Transport> make_network_transport(Membership membership, Network network) {
   return guarded(membership, std::make_unique<NetworkTransport>(membership, std::move(network)));
 }
 

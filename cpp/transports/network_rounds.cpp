@@ -7,7 +7,6 @@
 #include "transports/network_rounds.hpp"
 
 #include <algorithm>
-#include <utility>
 
 #include "runtime/cpu/cpu.hpp"
 #include "runtime/cuda/cuda.hpp"
@@ -66,9 +65,9 @@ int shares_per_chunk(const Launch& launch) {
 /// One rank's part of a launch.
 class Rounds {
  public:
-  Rounds(const Launch& launch, Membership membership, AllToAll all_to_all)
+  Rounds(const Launch& launch, Membership membership, const Network& network)
       : launch_(launch),
-        all_to_all_(std::move(all_to_all)),
+        network_(network),
         processes_(membership.size),
         group_(launch.groups.group_of(membership.rank)),
         rank_(launch.groups.rank_of(membership.rank)) {}
@@ -172,7 +171,8 @@ class Rounds {
     const auto in_place = [&](const Run& run, std::byte* tensor) {
       return launch_.gpu ? nullptr : run.in(tensor, launch_.dtype);
     };
-    all_to_all_({sent, in_place(from, source), write}, {received, in_place(to, output()), read});
+    network_(launch_.gpu, {sent, in_place(from, source), write},
+             {received, in_place(to, output()), read});
   }
 
   void compute(const Batch& batch) const {
@@ -180,7 +180,7 @@ class Rounds {
   }
 
   const Launch& launch_;
-  AllToAll all_to_all_;
+  const Network& network_;
   int processes_;
   int group_;
   int rank_;
@@ -188,8 +188,8 @@ class Rounds {
 
 }  // namespace
 
-void run_rounds(const Launch& launch, Membership membership, AllToAll all_to_all) {
-  Rounds(launch, membership, std::move(all_to_all)).run();
+void run_rounds(const Launch& launch, Membership membership, const Network& network) {
+  Rounds(launch, membership, network).run();
 }
 
 std::int64_t longest_message(const Launch& launch) {

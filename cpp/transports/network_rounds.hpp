@@ -4,11 +4,8 @@
 
 namespace ttnn_ccl {
 
-using AllToAll =
-    std::function<void(const Network::Messages& sent, const Network::Messages& received)>;
-
 /// Runs this rank's part of `launch` as a series of all-to-alls, without its epilogue.
-void run_rounds(const Launch& launch, Membership membership, AllToAll all_to_all);
+void run_rounds(const Launch& launch, Membership membership, const Network& network);
 
 /// The most bytes that any rank sends to another. It is the same for all groups, as all processes
 /// take part in every round.

@@ -17,7 +17,7 @@ class SharedMemoryTransport final : public Transport {
     // A device that is alone has nobody to agree with, and the others may have nothing to do.
     if (launch.groups.size > 1) group_.agree(Signature::of(launch));
     if (!launch.gpu) {
-      run_on_cpu(launch);
+      group_.runner().run(launch, group_.options().rank, true);
     } else if (launch.groups.size == 1) {
       cuda::make_tiled_transport(*launch.gpu)->run(launch.of_device(group_.options().rank));
     } else {
@@ -46,22 +46,6 @@ class SharedMemoryTransport final : public Transport {
   void close() override { on_gpu_.reset(); }
 
  private:
-  void run_on_cpu(const Launch& launch) {
-    const Groups& groups = launch.groups;
-    const int own = groups.group_of(group_.options().rank);
-    const int rank = groups.rank_of(group_.options().rank);
-    const cpu::RankCall call{.program = *launch.program,
-                             .dtype = launch.dtype,
-                             .op = launch.op,
-                             .chunks = launch.chunks_of(own),
-                             .input = launch.input(own, rank),
-                             .output = launch.output(own, rank),
-                             .first_peer = groups.device(own, 0),
-                             .peer_stride = groups.rank_stride};
-    launch.fusion ? group_.runner().run_fused(call, *launch.fusion, launch.epilogue(own, rank))
-                  : group_.runner().run(call);
-  }
-
   shm::Group group_;
   std::unique_ptr<Transport> on_gpu_;  // Made by the first call on a GPU.
 };

@@ -21,7 +21,7 @@ from ttnn_ccl._mesh.device import MeshDevice, check_mesh
 from ttnn_ccl._mesh.entry import operation
 from ttnn_ccl._mesh.recording import captures, derive, recorded, refuse_in_capture
 from ttnn_ccl._mesh.replication import BOTH_AXES, REPLICATED, VARYING, Origin
-from ttnn_ccl._mesh.storage import own_part, store
+from ttnn_ccl._mesh.storage import check_dense, own_part, store
 from ttnn_ccl._mesh.tensor import Tensor, check_tensor, make_tensor
 from ttnn_ccl._transfer.mappers import MeshToTensor, TensorToMesh, check_mapper
 
@@ -87,6 +87,7 @@ def from_torch(
         return from_replica(op, source, dtype, layout, device, memory_config)
 
     check_mapper(op, mesh_mapper, device)
+    check_dense(op, source)
     shards, origin = mesh_mapper._split(source), mesh_mapper._origin(device)
     return from_shards(op, shards, origin, dtype, layout, device, memory_config)
 

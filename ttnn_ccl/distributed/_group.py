@@ -69,13 +69,11 @@ class Group(dist.ProcessGroup):
         ours = direct_operator(opts.reduceOp)
         if ours is None or tensor.is_complex():
             return self.allreduce_coalesced(tensors, opts)
-        return self._run(opts.asyncOp, tensors, self.transport.all_reduce, tensor, ours)
+        return self._run(opts, tensors, self.transport.all_reduce, tensor, ours)
 
     def allreduce_coalesced(self, tensors: Tensors, opts: Any = None) -> Any:
         opts = opts or dist.AllreduceCoalescedOptions()
-        return self._run(
-            opts.asyncOp, tensors, self._reductions.all_reduce, tensors, Operator.of(opts)
-        )
+        return self._run(opts, tensors, self._reductions.all_reduce, tensors, Operator.of(opts))
 
     def reduce(self, tensors: Any, opts: Any = None, op: Any = dist.ReduceOp.SUM) -> Any:
         if isinstance(tensors, torch.Tensor):  # The short form, with a root for options.
@@ -84,19 +82,15 @@ class Group(dist.ProcessGroup):
         opts = opts or dist.ReduceOptions()
         tensor = self._only("reduce", tensors)
         return self._run(
-            opts.asyncOp, tensors, self._reductions.reduce, tensor, opts.rootRank, Operator.of(opts)
+            opts, tensors, self._reductions.reduce, tensor, opts.rootRank, Operator.of(opts)
         )
 
     def broadcast(self, tensors: Any, opts: Any = None) -> Any:
         if isinstance(tensors, torch.Tensor):  # The short form, with a root for options.
-            return self._run(True, tensors, self.transport.broadcast, tensors, opts)
+            return self._run(None, tensors, self.transport.broadcast, tensors, opts)
         opts = opts or dist.BroadcastOptions()
         return self._run(
-            opts.asyncOp,
-            tensors,
-            self.transport.broadcast,
-            self._only("broadcast", tensors),
-            opts.rootRank,
+            opts, tensors, self.transport.broadcast, self._only("broadcast", tensors), opts.rootRank
         )
 
     def allgather(self, outputs: Any, inputs: Any, opts: Any = None) -> Any:
@@ -106,16 +100,12 @@ class Group(dist.ProcessGroup):
         return self.all_gather_single(outputs, inputs, opts)
 
     def all_gather_single(self, output: Parts, tensor: torch.Tensor, opts: Any = None) -> Any:
-        return self._run(
-            opts is None or opts.asyncOp, output, self.transport.all_gather, output, tensor
-        )
+        return self._run(opts, output, self.transport.all_gather, output, tensor)
 
     def all_gather_single_coalesced(
         self, outputs: Sequence[Parts], inputs: Tensors, opts: Any = None
     ) -> Any:
-        return self._run(
-            opts is None or opts.asyncOp, outputs, _each, self.transport.all_gather, outputs, inputs
-        )
+        return self._run(opts, outputs, _each, self.transport.all_gather, outputs, inputs)
 
     def allgather_coalesced(self, outputs: list[Tensors], inputs: Tensors, opts: Any = None) -> Any:
         """Here `outputs` runs by rank, and then by input."""
@@ -136,26 +126,18 @@ class Group(dist.ProcessGroup):
         ours = direct_operator(opts.reduceOp)
         if ours is None or output.is_complex():
             return self.reduce_scatter_single_coalesced([output], [inputs], opts)
-        return self._run(opts.asyncOp, output, self.transport.reduce_scatter, output, inputs, ours)
+        return self._run(opts, output, self.transport.reduce_scatter, output, inputs, ours)
 
     def reduce_scatter_single_coalesced(
         self, outputs: Tensors, inputs: Sequence[Parts], opts: Any = None
     ) -> Any:
         opts = opts or dist.ReduceScatterOptions()
         call, operator = self._reductions.reduce_scatter, Operator.of(opts)
-        return self._run(opts.asyncOp, outputs, _each, call, outputs, inputs, operator)
+        return self._run(opts, outputs, _each, call, outputs, inputs, operator)
 
     def alltoall(self, outputs: Tensors, inputs: Tensors, opts: Any = None) -> Any:
         self._check_disjoint("all_to_all", outputs)
-        return self._run(
-            opts is None or opts.asyncOp,
-            outputs,
-            self.transport.all_to_all,
-            outputs,
-            inputs,
-            None,
-            None,
-        )
+        return self._run(opts, outputs, self.transport.all_to_all, outputs, inputs, None, None)
 
     def all_to_all_single(
         self,
@@ -165,22 +147,12 @@ class Group(dist.ProcessGroup):
         input_sizes: Sequence[int],
         opts: Any = None,
     ) -> Any:
-        return self._run(
-            opts is None or opts.asyncOp,
-            output,
-            self._all_to_all,
-            output,
-            tensor,
-            output_sizes,
-            input_sizes,
-        )
+        return self._run(opts, output, self._all_to_all, output, tensor, output_sizes, input_sizes)
 
     def barrier(self, opts: Any = None) -> Any:
-        if opts is None or opts.asyncOp:
-            return self._run(True, (), self.transport.barrier)
-        if opts.timeout.total_seconds() <= 0:
-            return self._run(False, (), self.transport.barrier)
-        work = self._run(True, (), self.transport.barrier)
+        if opts is None or opts.asyncOp or opts.timeout.total_seconds() <= 0:
+            return self._run(opts, (), self._barrier)
+        work = self._run(None, (), self._barrier)
         if not work.join(opts.timeout.total_seconds()):
             self.transport.poison(f"barrier: not all ranks came within {opts.timeout}")
         work.wait()
@@ -270,6 +242,11 @@ class Group(dist.ProcessGroup):
         self.calls.close()
         self.transport.close()
         super().shutdown()
+
+    def _barrier(self) -> None:
+        if not self.shares_memory and torch.cuda.is_initialized():  # NCCL only queues its calls.
+            torch.cuda.current_stream().synchronize()
+        self.transport.barrier()
 
     def _drain_for_backend(self) -> None:
         """gloo numbers its calls, so one must not overtake ours, which may go there too."""

@@ -19,11 +19,7 @@ def over_network(rank: int, size: int, backends: Mapping[str, Any]) -> _core.Pro
     ) -> None:
         backends[source.device.type].alltoall_base(target, source, received, sent, options).wait()
 
-    def synchronize() -> None:
-        if torch.cuda.is_initialized():
-            torch.cuda.current_stream().synchronize()
-
-    return _core.ProcessGroup.over_network(rank, size, all_to_all, synchronize)
+    return _core.ProcessGroup.over_network(rank, size, all_to_all)
 
 
 def exchange(group: _core.ProcessGroup, op: str, value: object) -> list[Any]:

@@ -46,10 +46,9 @@ class CallQueue:
         self._is_closed = False
         _queues.add(self)
 
-    def run(
-        self, is_async: bool, results: Any, call: Callable[..., object], *arguments: Any
-    ) -> Work:
-        """`call(*arguments)`, which writes the tensors in `results`."""
+    def run(self, options: Any, results: Any, call: Callable[..., object], *arguments: Any) -> Work:
+        """`call(*arguments)`, which writes `results`. It is queued unless `options` say not to."""
+        is_async = options is None or options.asyncOp
         # The transport refuses the calls of a group that is closed or a parent's, and says why.
         if is_async and not self._is_closed and not self._owner.has_forked():
             with profiled(_name_of(call, arguments)):  # The profiler does not see our thread.

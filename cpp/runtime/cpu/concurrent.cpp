@@ -100,21 +100,7 @@ class ConcurrentTransport final : public Transport {
                                launch.groups.device(group, arena.find_straggler(peer)),
                                " did not answer within ", timeout_.count(), " ms");
     };
-    RankRunner runner(arena, rank, check);
-    const auto of_group = [&](std::span<std::byte* const> shards) {
-      const auto size = static_cast<std::size_t>(launch.groups.size);
-      return shards.subspan(group * size, size);
-    };
-    const RankCall call{.program = *launch.program,
-                        .dtype = launch.dtype,
-                        .op = launch.op,
-                        .chunks = launch.chunks_of(group),
-                        .input = launch.input(group, rank),
-                        .output = launch.output(group, rank),
-                        .peer_inputs = of_group(launch.inputs),
-                        .peer_outputs = of_group(launch.outputs)};
-    launch.fusion ? runner.run_fused(call, *launch.fusion, launch.epilogue(group, rank))
-                  : runner.run(call);
+    RankRunner(arena, rank, check).run(launch, launch.groups.device(group, rank), false);
   }
 
   std::chrono::milliseconds timeout_;

@@ -12,31 +12,25 @@ inline bool writes_past_cache(const Launch& launch) {
   return launch.traffic >= std::int64_t{24} << 20;
 }
 
-/// A transfer that computes a flow of one group.
+/// A transfer that computes a flow. Its lists of buffers have one for each rank of the group.
 class FlowTransfer : public Transfer {
  public:
-  FlowTransfer(const Launch& launch, int group, const Flow& flow)
-      : Transfer(active_kernels(), launch.dtype,
-                 {kernels::make_reduction(launch.dtype, launch.op, launch.groups.size), flow.order,
-                  flow.rising}),
-        launch_(launch),
-        group_(group),
+  FlowTransfer(DType dtype, ReduceType op, int ranks, const Flow& flow)
+      : Transfer(active_kernels(), dtype,
+                 {kernels::make_reduction(dtype, op, ranks), flow.order, flow.rising}),
         flow_(flow) {}
 
-  void add_inputs() {
-    for (int i = 0; i < flow_.sources; ++i) {
-      add_source(Buffer::Input, launch_.input(group_, flow_.source_rank(i, launch_.groups.size)));
-    }
+  void add_inputs(std::span<std::byte* const> inputs) {
+    const auto ranks = static_cast<int>(inputs.size());
+    for (int i = 0; i < flow_.sources; ++i)
+      add_source(Buffer::Input, inputs[flow_.source_rank(i, ranks)]);
   }
-  void add_outputs() {
-    for (int i = 0; i < flow_.receivers; ++i) {
-      add_destination(Buffer::Output, launch_.output(group_, flow_.first_receiver + i));
-    }
+  void add_outputs(std::span<std::byte* const> outputs) {
+    for (std::byte* output : outputs.subspan(flow_.first_receiver, flow_.receivers))
+      add_destination(Buffer::Output, output);
   }
 
  private:
-  const Launch& launch_;
-  int group_;
   Flow flow_;
 };
 

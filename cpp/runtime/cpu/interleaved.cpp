@@ -97,14 +97,15 @@ void run_interleaved(const Launch& launch) {
     const auto [count, row_length] = wholes[group];
     alignas(kLineBytes) std::array<std::byte, kTileBytes> tile;
     const Range range = slice_of(count, tile_length, task % tiles);
-    FlowTransfer transfer(launch, group, launch.program->flows().front());
+    FlowTransfer transfer(launch.dtype, launch.op, launch.groups.size,
+                          launch.program->flows().front());
     if (gathers(launch)) {
       move_parts(launch, group, row_length, range, tile.data());
       transfer.add_source(Buffer::Staging, tile.data());
-      transfer.add_outputs();
+      transfer.add_outputs(launch.of_group(launch.outputs, group));
       transfer.run(Chunk::whole(count), range, writes_past_cache(launch));
     } else {
-      transfer.add_inputs();
+      transfer.add_inputs(launch.of_group(launch.inputs, group));
       transfer.add_destination(Buffer::Staging, tile.data());
       transfer.run(Chunk::whole(count), range, /*stream=*/false);
       move_parts(launch, group, row_length, range, tile.data());

@@ -50,6 +50,20 @@ std::int64_t RankRunner::set_bytes_for(const VerifiedProgram& program, DType dty
          std::max(program.program().slots, 1);
 }
 
+void RankRunner::run(const Launch& launch, int device, bool spans_mesh) {
+  const int group = launch.groups.group_of(device);
+  const int rank = launch.groups.rank_of(device);
+  const RankCall call{.program = *launch.program,
+                      .dtype = launch.dtype,
+                      .op = launch.op,
+                      .chunks = launch.chunks_of(group),
+                      .inputs = launch.of_group(launch.inputs, group),
+                      .outputs = launch.of_group(launch.outputs, group),
+                      .first_peer = spans_mesh ? launch.groups.device(group, 0) : 0,
+                      .peer_stride = spans_mesh ? launch.groups.rank_stride : 1};
+  launch.fusion ? run_fused(call, *launch.fusion, launch.epilogue(group, rank)) : run(call);
+}
+
 void RankRunner::run(const RankCall& call) {
   const StrictFloats strict;
   const std::int64_t longest = std::ranges::max(call.chunks, {}, &Chunk::count).count;

@@ -16,19 +16,15 @@ struct RankCall {
   DType dtype;
   ReduceType op;
   std::span<const Chunk> chunks;
-  std::byte* input;
-  std::byte* output;
+  /// By rank. A staged program touches only the rank's own.
+  std::span<std::byte* const> inputs;
+  std::span<std::byte* const> outputs;
   /// The program's rank r is the arena's first_peer + r * peer_stride.
-  int first_peer = 0;
-  int peer_stride = 1;
-  /// By rank. Only a zero-copy program needs them.
-  std::span<std::byte* const> peer_inputs{};
-  std::span<std::byte* const> peer_outputs{};
+  int first_peer;
+  int peer_stride;
 
   std::byte* shard(const Location& at) const {
-    const bool is_input = at.buffer == Buffer::Input;
-    if (program.key().zero_copy) return (is_input ? peer_inputs : peer_outputs)[at.rank];
-    return is_input ? input : output;
+    return (at.buffer == Buffer::Input ? inputs : outputs)[at.rank];
   }
 };
 
@@ -44,16 +40,18 @@ class RankRunner {
   static std::int64_t set_bytes_for(const VerifiedProgram& program, DType dtype,
                                     std::int64_t elements);
 
-  void run(const RankCall& call);
+  /// Runs the part of `launch` that belongs to `device`. With `spans_mesh`, the arena's ranks are
+  /// the mesh's devices, and else those of this group.
+  void run(const Launch& launch, int device, bool spans_mesh);
 
   /// Waits for all ranks of the arena. The next call may then group them in another way.
   void barrier();
 
+ private:
+  void run(const RankCall& call);
   /// Sums a batch of rows at a time, and finishes them while the cache holds them. `call.chunks`
   /// is not used: direct sums do not depend on where chunks are cut.
   void run_fused(RankCall call, const Fusion& fusion, const Epilogue& epilogue);
-
- private:
   void run_round(const RankCall& call, int lane, std::int64_t piece, std::int64_t piece_length);
   void signal(int lane, int peer);
   void wait(int lane, int peer);

@@ -38,9 +38,9 @@ Range tile_of(const Chunk& chunk, std::int64_t tile, std::int64_t tiles) {
 void run_flow(const Launch& launch, int group, const Flow& flow, const Chunk& chunk, Range elements,
               bool stream) {
   if (elements.size() == 0) return;
-  FlowTransfer transfer(launch, group, flow);
-  transfer.add_inputs();
-  transfer.add_outputs();
+  FlowTransfer transfer(launch.dtype, launch.op, launch.groups.size, flow);
+  transfer.add_inputs(launch.of_group(launch.inputs, group));
+  transfer.add_outputs(launch.of_group(launch.outputs, group));
   transfer.run(chunk, elements, stream);
 }
 
@@ -105,18 +105,13 @@ class TiledTransport final : public Transport {
 std::unique_ptr<Transport> make_tiled_transport() { return std::make_unique<TiledTransport>(); }
 
 void run(const Batch& batch) {
-  const auto ranks = static_cast<int>(batch.inputs.size());
-  const auto reduction = kernels::make_reduction(batch.dtype, batch.op, ranks);
   for (const Batch::Task& task : batch.tasks) {
-    const Flow& flow = task.flow;
-    Transfer transfer(active_kernels(), batch.dtype, {reduction, flow.order, flow.rising});
-    for (int i = 0; i < flow.sources; ++i) {
-      transfer.add_source(Buffer::Input, batch.inputs[flow.source_rank(i, ranks)]);
-    }
+    FlowTransfer transfer(batch.dtype, batch.op, static_cast<int>(batch.inputs.size()), task.flow);
+    transfer.add_inputs(batch.inputs);
     transfer.add_destination(Buffer::Output, batch.output);
     const std::int64_t bytes = task.chunk.count * element_size(batch.dtype);
     const std::int64_t tiles = ceil_div(bytes, kLongTile);
-    parallel_for(tiles, bytes * (flow.sources + 1), [&](std::int64_t tile) {
+    parallel_for(tiles, bytes * (task.flow.sources + 1), [&](std::int64_t tile) {
       const Range elements = tile_of(task.chunk, tile, tiles);
       if (elements.size() > 0) transfer.run(task.chunk, elements, false);
     });

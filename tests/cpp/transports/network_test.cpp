@@ -26,12 +26,12 @@ struct Switchboard {
   std::vector<Words> sizes;
 };
 
-class ThreadNetwork final : public Network {
+class ThreadNetwork {
  public:
   ThreadNetwork(Switchboard& board, int rank) : board_(board), rank_(rank) {}
 
-  void all_to_all(std::optional<int> /*gpu*/, const Messages& sent,
-                  const Messages& received) override {
+  void operator()(std::optional<int> /*gpu*/, const Messages& sent,
+                  const Messages& received) const {
     board_.sizes[rank_] = sent.bytes;
     board_.sent[rank_].resize(std::reduce(sent.bytes.begin(), sent.bytes.end()));
     EXPECT_LE(board_.sent[rank_].size(), 32U << 20);
@@ -52,8 +52,6 @@ class ThreadNetwork final : public Network {
     if (received.buffer != nullptr) std::ranges::copy(buffer, received.buffer);
   }
 
-  void synchronize() override {}
-
  private:
   Switchboard& board_;
   int rank_;
@@ -65,8 +63,8 @@ void on_ranks(const MeshShape& shape, const std::function<void(const Mesh&, int 
   threads.reserve(shape.size());
   for (int rank = 0; rank < shape.size(); ++rank) {
     threads.emplace_back([&, rank] {
-      auto network = std::make_unique<ThreadNetwork>(board, rank);
-      const auto transport = make_network_transport({rank, shape.size()}, std::move(network));
+      const auto transport =
+          make_network_transport({rank, shape.size()}, ThreadNetwork(board, rank));
       body(MeshDevice::open(shape, {.processes = transport}), rank);
     });
   }
