@@ -59,11 +59,12 @@ aarch64: $(TOOLS) ## Cross-compile the C++ tests for AArch64, and run them under
 	scripts/get-googletest.sh $(CHECKS)/$@ --sources
 	$(call cpp_suite,--toolchain cmake/aarch64-linux-gnu.cmake -DTTNN_CCL_WERROR=$(WERROR))
 
+# -S keeps the editable install out of import-linter's way, as it maps more folders to the package.
 lint: build-tests ## Run ruff, mypy, clang-format and clang-tidy, and check the layers
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports --no-cache
+	PYTHONPATH=$(wildcard $(VENV)/lib/*/site-packages) $(BIN)/python -S $(BIN)/lint-imports --no-cache
 	scripts/check-includes.sh
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_FILES)
 	$(BIN)/run-clang-tidy.py -quiet -hide-progress -p $(BUILD) '/(cpp|kernels)/.*\.cpp$$'

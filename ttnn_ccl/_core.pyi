@@ -17,13 +17,12 @@ class ForkMark:
     def has_forked(self) -> bool: ...
 
 class Origin:
-    FIELDS: tuple[str, ...]
     def __init__(
         self, replication: int, shape: Sequence[int], mapping: object = None, /
     ) -> None: ...
 
 class Tensor:
-    FIELDS: tuple[str, ...]
+    __slots__: tuple[str, ...]
     _data: _Shards | None
 
 def create_segment(size: int, /) -> int: ...  # A descriptor.

@@ -53,7 +53,7 @@ struct Record {
     Py_DECREF(type);
   }
 
-  /// Its FIELDS names the fields, for copying and pickling.
+  /// Its __slots__ names the fields, which is how copy and pickle find them.
   static py::object make_type(const char* name, int bytes, initproc initialize) {
     PyType_Slot slots[] = {{Py_tp_members, kMembers},
                            {Py_tp_init, reinterpret_cast<void*>(initialize)},
@@ -65,7 +65,7 @@ struct Record {
     py::object type = checked(PyType_FromSpec(&spec));
     py::list names;
     for (auto* member = kMembers; member->name != nullptr; ++member) names.append(member->name);
-    type.attr("FIELDS") = py::tuple(names);
+    type.attr("__slots__") = py::tuple(names);
     return type;
   }
 };

@@ -285,7 +285,9 @@ class _TensorList(_TorchList):
     def origin_of(self, value: Any) -> Origin:
         if not isinstance(value, list | tuple):
             return super().origin_of(value)
-        return JoinedOrigin([item._origin for item in value], self.mesh._local, self.mesh._shape)
+        mesh = self.mesh  # On a mesh of processes, the list may have the others' shards too.
+        devices = mesh._local if len(value) == len(mesh._local) else range(len(value))
+        return JoinedOrigin([item._origin for item in value], devices, mesh._shape)
 
     def results_of(
         self, outputs: list[Shards], memory_config: object, rule: Rule | None, operands: list[Any]

@@ -72,16 +72,14 @@ class Reducer:
             accumulator = self._live(op)
             if not isinstance(x, Tensor):
                 refuse_gradients(op, "a reducer", x=x)
-                x, index = _own_items(mesh, x), _own_items(mesh, index)
             elif x._mesh is not mesh and x._mesh is not None:
                 raise ArgumentError(f"{op}: x is on another mesh than the reducer; move it there")
-            form = form_of(op, x, mesh, False)
+            form = form_of(op, x if type(x) is Tensor else _own_items(mesh, x), mesh, False)
             operands = [form.data]
-            replication = (x._origin if type(x) is Tensor else form.origin_of(x)).read(
-                op, mesh._shape
-            )
+            origin = x._origin if type(x) is Tensor else form.origin_of(x)
+            replication = origin.read(op, mesh._shape)
             if index is not None:
-                operands.append(form.operand("index", index))
+                operands.append(form.operand("index", _own_items(mesh, index)))
                 replication &= form.origin_of(index).read(op, mesh._shape)
                 mesh._has_indexed_updates = True
             if replicated is None:

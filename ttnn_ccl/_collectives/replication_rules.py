@@ -27,7 +27,9 @@ def rule_of(op: str, shape: MeshShape, cluster_axis: int | None) -> Rule:
         return lambda given: given & ~(REPLICATED * axes)
     if op == "point_to_point":
         return functools.partial(_sent, shape)
-    if not long_axes(shape) & ~axes:  # A broadcast to the whole mesh.
+    if op != "broadcast":
+        raise NotImplementedError(f"{op} has no rule for the replication of its result")
+    if not long_axes(shape) & ~axes:  # To the whole mesh.
         return lambda given: REPLICATED * BOTH_AXES
     return functools.partial(_broadcast_in_one_group, shape, axes)
 

@@ -8,7 +8,6 @@ from numbers import Integral
 from typing import Any
 
 import torch
-from torch.nn import functional
 
 from ttnn_ccl._base.dtypes import DType, block_float, layout_for, to_torch_dtype
 from ttnn_ccl._base.enums import Layout
@@ -199,7 +198,7 @@ def pad(
                 f"padding {list(padding)} must have at most {x.ndim - 1} pairs "
                 "(before, after), none negative"
             )
-        return functional.pad(x, [size for pair in reversed(pairs) for size in pair], value=value)
+        return torch.constant_pad_nd(x, [size for pair in reversed(pairs) for size in pair], value)
 
     return dispatch("pad", kernel, [input_tensor], dtype, memory_config, tuning)
 

@@ -12,6 +12,7 @@ from ttnn_ccl._base.errors import ArgumentError
 from ttnn_ccl._compute.copies import write_result
 from ttnn_ccl._compute.dispatch import aligned, dispatch, unpack
 from ttnn_ccl._mesh.entry import operation
+from ttnn_ccl._mesh.replication import long_axes
 from ttnn_ccl._mesh.tensor import Tensor, check_tensor
 
 _STATS_DTYPES: dict[DType, DType] = {
@@ -188,6 +189,11 @@ def _full_width(op: str, x: Tensor, stats: Tensor) -> int:
         raise ArgumentError(
             f"{op}: the input has shape {list(x.shape)} and stats {list(stats.shape)}; "
             f"stats must have {TILE_SIZE} columns for each device, from rms_norm_pre_all_gather"
+        )
+    if members == 1 and stats._replicated_axes() & ~x._replicated_axes() & long_axes(mesh.shape):
+        raise ArgumentError(
+            f"{op}: devices with different inputs share one device's stats; "
+            "join them with all_gather, as a reduction loses the number of devices"
         )
     widths = [shape[-1] for shape in x._all_shapes(op)]
     if len(set(widths)) == 1:

@@ -78,5 +78,7 @@ def call_widened(
     else:
         wide = torch.int64 if common in STORAGE_ONLY or dtype not in (None, common) else common
     result = kernel(*[x.to(wide) for x in inputs])
+    if dtype is not None and not _is_integral(result.dtype) and result.itemsize < 8:
+        result = kernel(*[x.double() for x in inputs])  # float32 would round the integers.
     # A quotient, a sum or a Python number may have taken the result to a type of its own.
     return result.to(dtype or (default if result.dtype == wide else result.dtype))

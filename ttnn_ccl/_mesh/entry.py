@@ -17,7 +17,6 @@ from torch.compiler import is_compiling
 from ttnn_ccl._base import _core
 from ttnn_ccl._mesh.device import MeshDevice, process_meshes
 from ttnn_ccl._mesh.recording import captures, leaves
-from ttnn_ccl._mesh.tensor import Tensor
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -34,8 +33,10 @@ def collective(function: _Function, shortcut: str | None = None) -> _Function:
     def call(*arguments: Any, **keywords: Any) -> Any:
         try:
             if shortcut and arguments and not captures:
-                kind = type(arguments[0])
-                is_usual = kind is Tensor or (kind is list and not is_compiling())
+                given = arguments[0]
+                is_usual = isinstance(given, _core.Tensor) or (
+                    type(given) is list and not is_compiling()
+                )
                 if is_usual and (done := _core.SHORTCUTS[shortcut](arguments, keywords)):
                     return done
             return function(*arguments, **keywords)

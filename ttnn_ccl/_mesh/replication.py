@@ -91,16 +91,13 @@ def regrouped(replication: int, old: MeshShape, devices: Sequence[int], new: Mes
 class Origin(_core.Origin):
     """What is known of the shards in one storage. All tensors over that storage share it."""
 
-    __slots__: tuple[str, ...] = ()  # The extension's type holds the fields.
+    __slots__ = ()  # The extension's type holds the fields.
 
     replication: int
     shape: MeshShape  # The mesh may have been reshaped since.
     mapping: Mapping | None  # Only while the storage holds what a mapper put there.
     is_exposed: bool  # Whether the caller keeps a view, and may write at any time.
     writes: int  # Tells a copy of the shards that it is out of date.
-
-    def __getstate__(self) -> object:
-        return None, {name: getattr(self, name) for name in self.FIELDS + self.__slots__}
 
     def read(self, op: str, shape: MeshShape) -> int:
         """The replication on a mesh of `shape`, for an op that is about to use the values."""

@@ -18,6 +18,7 @@ from ttnn_ccl._base.shapes import MeshShape, Shape
 from ttnn_ccl._base.shards import Shards, shapes_of
 from ttnn_ccl._base.spellings import aliased, lacks
 from ttnn_ccl._mesh.device import MeshDevice
+from ttnn_ccl._mesh.entry import operation
 from ttnn_ccl._mesh.replication import REPLICATED, Origin, axes_at_least
 from ttnn_ccl._mesh.topology import PlacementReplicate, PlacementShard, TensorTopology
 
@@ -84,11 +85,8 @@ class Tensor(_core.Tensor):
         made = ops.from_torch(
             tensor, data_type, layout=layout, device=device, memory_config=mem_config
         )
-        for name in self.FIELDS:
+        for name in _core.Tensor.__slots__:
             setattr(self, name, getattr(made, name))
-
-    def __getstate__(self) -> object:
-        return None, {name: getattr(self, name) for name in self.FIELDS}
 
     @property
     def shape(self) -> Shape:
@@ -155,12 +153,15 @@ class Tensor(_core.Tensor):
         """The bytes in which one element is stored."""
         return self._checked_data("element_size")[0].element_size()
 
+    @operation
     def to_torch(self, mesh_composer: object = None) -> torch.Tensor:
         return ops.to_torch(self, mesh_composer=mesh_composer)
 
+    @operation
     def to_list(self, mesh_composer: object = None) -> Any:
         return self.to_torch(mesh_composer).tolist()
 
+    @operation
     def to_numpy(self, mesh_composer: object = None) -> NDArray[Any]:
         """A copy. Floats that NumPy lacks come as float32, which holds them exactly."""
         values = self.to_torch(mesh_composer)
@@ -168,6 +169,7 @@ class Tensor(_core.Tensor):
             values = values.float()
         return torch_to_numpy("to_numpy", values)
 
+    @operation
     @aliased(device="target", layout="target", memory_config="mem_config")
     def to(
         self,
@@ -182,6 +184,7 @@ class Tensor(_core.Tensor):
             return ops.to_layout(self, target, memory_config=mem_config)
         return ops.to_device(self, target, mem_config)
 
+    @operation
     def cpu(
         self,
         blocking: bool = True,

@@ -1,6 +1,10 @@
 """gloo and NCCL as carriers of bytes. cpp/transports/network.cpp runs the collectives over them."""
 
+import atexit
 import json
+import time
+import weakref
+from collections import deque
 from collections.abc import Mapping
 from typing import Any
 
@@ -8,6 +12,17 @@ import torch
 import torch.distributed as dist
 
 from ttnn_ccl._base import _core
+
+# The buffers of the latest calls. gloo's thread lets go of them just after a call has ended.
+_latest: deque[weakref.ref[torch.Tensor]] = deque(maxlen=8)
+
+
+@atexit.register
+def _let_gloo_finish() -> None:
+    """That takes the GIL, and asking for it while the interpreter exits aborts the process."""
+    deadline = time.monotonic() + 1
+    while time.monotonic() < deadline and any(each() is not None for each in tuple(_latest)):
+        time.sleep(0.001)
 
 
 def over_network(rank: int, size: int, backends: Mapping[str, Any]) -> _core.ProcessGroup:
@@ -17,6 +32,7 @@ def over_network(rank: int, size: int, backends: Mapping[str, Any]) -> _core.Pro
     def all_to_all(
         source: torch.Tensor, target: torch.Tensor, sent: list[int], received: list[int]
     ) -> None:
+        _latest.extend(map(weakref.ref, (source, target)))
         backends[source.device.type].alltoall_base(target, source, received, sent, options).wait()
 
     return _core.ProcessGroup.over_network(rank, size, all_to_all)

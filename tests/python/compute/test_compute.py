@@ -300,3 +300,9 @@ def test_causal_attention_needs_as_many_queries_as_keys(mesh, queries):
     with pytest.raises(ttnn.ArgumentError, match="as many queries as keys"):
         attention(q, k, v)
     assert (shards_of(attention(q, k, v, is_causal=False))[0] == 1.5).all()
+
+
+def test_the_split_norm_refuses_statistics_that_were_summed(mesh):
+    x = ttnn.from_torch(torch.ones(1, 16), device=mesh, mesh_mapper=ttnn.ShardTensorToMesh(mesh, 1))
+    with pytest.raises(ttnn.ArgumentError, match="join them with all_gather"):
+        ttnn.rms_norm_post_all_gather(x, ttnn.all_reduce(ttnn.rms_norm_pre_all_gather(x)))

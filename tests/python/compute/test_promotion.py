@@ -127,3 +127,15 @@ def test_a_split_norm_on_a_square_mesh_uses_the_axis_that_was_gathered(backend):
         assert torch.cat(shards_of(down), -1).unique().tolist() == [1]
         with pytest.raises(ttnn.ArgumentError, match="do not form equally wide groups"):
             ttnn.rms_norm_post_all_gather(x, ttnn.all_gather(sums, -1, cluster_axis=1))
+
+
+def test_integers_are_not_rounded_to_float32_on_the_way(mesh):
+    def on_mesh(value, dtype=torch.int32):
+        return ttnn.from_torch(torch.tensor([value], dtype=dtype), device=mesh)
+
+    results = [
+        ttnn.div(on_mesh(2**25 + 2), on_mesh(2), dtype=ttnn.int32),
+        ttnn.multiply(on_mesh(2**24 + 1), 1.0, dtype=ttnn.int32),
+        ttnn.pad(on_mesh(0, torch.int64), [(0, 1)], 2**53 + 1),
+    ]
+    assert [shards_of(each)[0][-1].item() for each in results] == [2**24 + 1, 2**24 + 1, 2**53 + 1]
