@@ -20,7 +20,7 @@ std::mutex mutex;
 
 bool is_forked_child() { return depth > 0; }
 
-ForkMark::ForkMark() : depth_(depth) {}
+ForkMark::ForkMark() noexcept : depth_(depth) {}
 
 bool ForkMark::has_forked() const { return depth != depth_; }
 

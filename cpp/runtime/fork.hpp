@@ -9,7 +9,7 @@ namespace ttnn_ccl {
 /// Remembers the process that made it.
 class ForkMark {
  public:
-  ForkMark();
+  ForkMark() noexcept;
 
   /// Whether this process is a forked child of that one.
   bool has_forked() const;
