@@ -53,6 +53,15 @@ if(TTNN_CCL_PYTHON)
   # Keeps our CUDA runtime's symbols apart from those of torch's.
   target_link_options(_core PRIVATE LINKER:--exclude-libs,ALL)
   install(TARGETS _core DESTINATION ttnn_ccl COMPONENT python)
+  # The adapter's sources. It is compiled where it is used, against the torch that is there.
+  install(DIRECTORY cpp/adapter DESTINATION ttnn_ccl/_sources COMPONENT python)
+  install(FILES cpp/core/dtype.hpp cpp/core/error.hpp cpp/core/flat_call.hpp
+          DESTINATION ttnn_ccl/_sources/core COMPONENT python)
+  # This target is never built. It tells clang-tidy and editors how the adapter is compiled.
+  add_library(adapter OBJECT EXCLUDE_FROM_ALL cpp/adapter/module.cpp)
+  set(torch_headers ${Python_SITEARCH}/torch/include)
+  target_include_directories(adapter SYSTEM PRIVATE ${Python_INCLUDE_DIRS} ${torch_headers}
+                                                    ${torch_headers}/torch/csrc/api/include)
 endif()
 
 if(TTNN_CCL_TESTS)

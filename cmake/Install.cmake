@@ -7,4 +7,4 @@ install(EXPORT targets NAMESPACE ttnn_ccl:: DESTINATION lib/cmake/ttnn_ccl COMPO
 install(FILES ${PROJECT_BINARY_DIR}/ttnn_cclConfig.cmake DESTINATION lib/cmake/ttnn_ccl
         COMPONENT cpp)
 install(DIRECTORY cpp/ DESTINATION include/ttnn_ccl COMPONENT cpp FILES_MATCHING PATTERN "*.hpp"
-        REGEX "/(bindings|runtime/cpu|runtime/cuda|runtime/shm|transports)$" EXCLUDE)
+        REGEX "/(adapter|bindings|runtime/cpu|runtime/cuda|runtime/shm|transports)$" EXCLUDE)

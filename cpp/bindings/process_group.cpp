@@ -1,16 +1,92 @@
-// Joining processes by shared memory or by one of torch's backends, and the calls without tensors.
-#include "bindings/process_group.hpp"
-
+// Joining processes by shared memory or by one of torch's backends.
 #include <pybind11/functional.h>
 #include <pybind11/stl.h>
 
+#include <map>
 #include <numeric>
 
+#include "adapter/endpoint.hpp"
 #include "bindings/torch.hpp"
+#include "ops/flat.hpp"
+#include "runtime/cuda/cuda.hpp"
+#include "runtime/shm/shared_buffer.hpp"
 #include "transports/transports.hpp"
 
 namespace ttnn_ccl::bindings {
 namespace {
+
+void check_python_signals() {
+  if (has_outlived_interpreter()) return;
+  const py::gil_scoped_acquire held;
+  if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+}
+
+/// The processes of a torch.distributed group, and the transport between them.
+class ProcessGroup final : public Endpoint, private Host {
+ public:
+  explicit ProcessGroup(std::shared_ptr<Transport> transport) : transport_(std::move(transport)) {
+    torch::is_profiling();  // Loads torch's functions, which needs the GIL.
+  }
+
+  Transport& transport() const { return *transport_; }
+
+  /// A new mesh of these processes. `gpu` is where this process keeps its shards.
+  std::shared_ptr<MeshDevice> open_mesh(Shape dims, std::optional<int> gpu) const {
+    MeshOptions options{.processes = transport_};
+    if (gpu) options.gpus = {*gpu};
+    return MeshDevice::open(MeshShape(std::move(dims)), std::move(options));
+  }
+
+  /// The group as a row of devices, for its calls on tensors on `gpu`.
+  const std::shared_ptr<MeshDevice>& row_on(std::optional<int> gpu) {
+    if (!gpu) return row_on_cpu_;
+    const std::scoped_lock lock(process_mutex());
+    std::shared_ptr<MeshDevice>& row = rows_[*gpu];
+    if (!row) row = open_mesh({size_}, gpu);
+    return row;
+  }
+
+  void run(const FlatCall& call) override { run_flat(call, *row_on(call.gpu), *this); }
+  void barrier() override {
+    transport_->synchronize();
+    transport_->exchange(Signature("barrier"), {});
+  }
+  void post(Message message) override { transport_->post(std::move(message)); }
+  void set_timeout(std::chrono::milliseconds timeout) override { transport_->set_timeout(timeout); }
+  void synchronize() override { transport_->synchronize(); }
+  void skip_call() override { transport_->skip_call(); }
+  void poison(const std::string& reason) override { transport_->poison(reason); }
+  void close() override { transport_->close(); }
+
+  bool has_forked() const override { return owner_.has_forked(); }
+  bool is_capturing(int gpu) const override {
+    return cuda::is_capturing(gpu, torch::current_stream(gpu));
+  }
+  void check_signals() const override { check_python_signals(); }
+
+  void set_python_error(std::exception_ptr thrown) const override {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const py::error_already_set& error) {
+      py::set_error(error.type(), error.value());
+    } catch (const ArgumentError& error) {
+      py::set_error(registered("DistArgumentError"), error.what());
+    } catch (const OutOfMemoryError& error) {
+      py::set_error(registered("OutOfMemoryError"), error.what());
+    } catch (const std::exception& error) {
+      py::set_error(registered("DistCommunicationError"), error.what());
+    }
+  }
+
+ private:
+  Stream stream(int gpu) override { return torch::current_stream(gpu); }
+
+  std::shared_ptr<Transport> transport_;
+  int size_ = transport_->membership().value().size;
+  ForkMark owner_;
+  std::shared_ptr<MeshDevice> row_on_cpu_ = open_mesh({size_}, std::nullopt);
+  std::map<int, std::shared_ptr<MeshDevice>> rows_;
+};
 
 py::object tensor_for(std::optional<int> gpu, const Messages& messages) {
   const Shape shape{std::reduce(messages.bytes.begin(), messages.bytes.end())};
@@ -28,7 +104,7 @@ void visit(const Messages& messages, py::handle tensor) {
 
 /// `all_to_all` takes the bytes to send, the room for those received, and the sizes of the messages
 /// in each. pybind11 takes the GIL to destroy it.
-ProcessGroup over_network(
+std::unique_ptr<ProcessGroup> over_network(
     int rank, int size,
     const std::function<void(py::handle, py::handle, const Words&, const Words&)>& all_to_all) {
   const auto network = [all_to_all](std::optional<int> gpu, const Messages& sent,
@@ -40,26 +116,15 @@ ProcessGroup over_network(
     all_to_all(source, target, sent.bytes, received.bytes);
     visit(received, target);
   };
-  return ProcessGroup(make_network_transport({rank, size}, network));
+  return std::make_unique<ProcessGroup>(make_network_transport({rank, size}, network));
 }
 
-ProcessGroup over_shared_memory(int descriptor, int rank, int size, std::int64_t timeout_ms,
-                                int cores, std::function<std::string(int)> gpu_id) {
-  const auto check_signals = [] {
-    if (has_outlived_interpreter()) return;
-    const py::gil_scoped_acquire held;
-    if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-  };
-  return ProcessGroup(
+std::unique_ptr<ProcessGroup> over_shared_memory(int descriptor, int rank, int size,
+                                                 std::int64_t timeout_ms, int cores,
+                                                 std::function<std::string(int)> gpu_id) {
+  return std::make_unique<ProcessGroup>(
       make_shared_memory_transport(descriptor, {rank, size, std::chrono::milliseconds(timeout_ms),
-                                                cores, check_signals, std::move(gpu_id)}));
-}
-
-void barrier(ProcessGroup& group) {
-  const OpScope scope("barrier");
-  const WithoutGil released;
-  group.transport().synchronize();
-  group.transport().exchange(Signature("barrier"), {});
+                                                cores, check_python_signals, std::move(gpu_id)}));
 }
 
 /// Every rank's `message`, of any length, once all have come with the same `op`.
@@ -90,26 +155,29 @@ py::list exchange(ProcessGroup& group, const std::string& op, const std::string&
   return messages;
 }
 
+/// This rank's part of a SharedBuffer, as a tensor of bytes that owns the buffer.
+py::object map_shared_buffer(int descriptor, std::int64_t id, std::int64_t bytes, int rank,
+                             int size) {
+  const auto buffer = shm::SharedBuffer::map(descriptor, id, bytes, rank, size);
+  return torch::wrap(buffer->own_begin(), buffer, torch::element_type(DType::UInt8), {{bytes}});
+}
+
 }  // namespace
 
 void bind_distributed(py::module_& module) {
-  const py::call_guard<WithoutGil> without_gil;
-  module.def("create_segment",
-             [](int size) { return shm::Segment::create(shm::Group::segment_bytes(size)); });
-  py::class_<ProcessGroup> group(module, "ProcessGroup");
-  group.def_static("over_shared_memory", &over_shared_memory)
+  module.def("shared_buffer_bytes", &shm::SharedBuffer::file_bytes);
+  module.def("map_shared_buffer", &map_shared_buffer);
+  module.def("segment_bytes", &shm::Group::segment_bytes);
+  module.def("create_segment", &shm::Segment::create);
+  py::class_<ProcessGroup>(module, "ProcessGroup")
+      .def_static("over_shared_memory", &over_shared_memory)
       .def_static("over_network", &over_network)
+      .def("endpoint",
+           [](ProcessGroup& self) { return py::capsule(static_cast<Endpoint*>(&self)); })
       .def("open_mesh", &ProcessGroup::open_mesh)
       .def("row_on", &ProcessGroup::row_on)
-      .def("barrier", &barrier)
       .def("exchange", &exchange)
-      .def(
-          "synchronize", [](ProcessGroup& self) { self.transport().synchronize(); }, without_gil)
-      .def("skip_call", [](ProcessGroup& self) { self.transport().skip_call(); })
-      .def("poison",
-           [](ProcessGroup& self, const std::string& why) { self.transport().poison(why); })
-      .def("close", [](ProcessGroup& self) { self.transport().close(); }, without_gil);
-  bind_flat_collectives(group);
+      .def("skip_call", &ProcessGroup::skip_call);
 }
 
 }  // namespace ttnn_ccl::bindings

@@ -8,28 +8,24 @@ namespace ttnn_ccl::bindings {
 
 static std::string text_of(py::handle object) { return py::str(object); }
 
-std::string TorchHost::describe(int device) const {
-  if (argument_ == nullptr) return concat(op_, ": a tensor");
-  return concat(op_, ": ", argument_, "'s shard ", device);
-}
-
 dlpack::View TorchHost::dense_view(py::handle tensor, int device, int first_dim, bool is_output) {
   const dlpack::View view = torch::view_of(op_, tensor);
+  const auto shard = [&] { return concat(op_, ": ", argument_, "'s shard ", device); };
   const auto gpu = mesh_->gpu_of(device);
   const bool on_cpu = view.device_type == dlpack::DeviceType::Cpu ||
                       view.device_type == dlpack::DeviceType::PinnedHost;
   if (gpu ? torch::gpu_of(view) != gpu : !on_cpu) {
-    fail(describe(device), " is on ", text_of(tensor.attr("device")), "; it must be on ",
+    fail(shard(), " is on ", text_of(tensor.attr("device")), "; it must be on ",
          gpu ? concat("cuda:", *gpu) : "cpu");
   }
   if (!type_) type_ = torch::element_type(tensor, view);
   if (view.dtype != type_->dlpack) {
-    fail(describe(device), " has dtype ", text_of(tensor.attr("dtype")), "; it must have ",
+    fail(shard(), " has dtype ", text_of(tensor.attr("dtype")), "; it must have ",
          text_of(type_->object));
   }
   // A dense copy would hide this from the op's own check.
   if (is_output && overlaps_itself(view)) {
-    fail(describe(device), " overlaps itself; give each element memory of its own");
+    fail(shard(), " overlaps itself; give each element memory of its own");
   }
   const std::intptr_t misalignment = element_size(type_->core) - 1;
   const bool is_aligned = (reinterpret_cast<std::intptr_t>(data_of(view)) & misalignment) == 0;
@@ -38,24 +34,11 @@ dlpack::View TorchHost::dense_view(py::handle tensor, int device, int first_dim,
       (first_dim > 0 || !torch::is_negated(tensor))) {
     return view;
   }
-  const dlpack::View copy = dense_copy(tensor);
-  if (is_output) write_backs_.emplace_back(tensor, copies_.back());
-  return copy;
-}
-
-dlpack::View TorchHost::dense_copy(py::handle tensor) {
-  const dlpack::View view = torch::view_of(op_, tensor);
   const Shape shape(view.shape, view.shape + view.rank);
-  const py::handle copy =
-      copies_.emplace_back(torch::empty(torch::gpu_of(view), type_.value(), {shape}));
+  const py::handle copy = copies_.emplace_back(torch::empty(gpu, *type_, {shape}));
   copy.attr("copy_")(tensor.attr("detach")());
+  if (is_output) write_backs_.emplace_back(tensor, copy);
   return torch::view_of(op_, copy);
-}
-
-void TorchHost::write_back() {
-  for (const auto& [target, copy] : std::exchange(write_backs_, {})) {
-    target.attr("detach")().attr("copy_")(copy);
-  }
 }
 
 Tensor TorchHost::borrow(py::handle shards, bool is_output) {
@@ -108,7 +91,9 @@ Tensor TorchHost::output(py::handle shards) {
 }
 
 py::object TorchHost::finish(const Tensor& result) {
-  write_back();
+  for (const auto& [target, copy] : std::exchange(write_backs_, {})) {
+    target.attr("detach")().attr("copy_")(copy);
+  }
   return std::ranges::find(results_, result, &std::pair<Tensor, py::object>::first)->second;
 }
 

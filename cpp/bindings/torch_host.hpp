@@ -45,12 +45,6 @@ class TorchHost final : public Host {
     results_.emplace_back(tensor, std::move(shards));
   }
 
-  /// What the calls above do for each shard: `tensor`, which must be on `device`, as memory that is
-  /// dense from `first_dim` on. That may be a copy, which write_back() delivers if `is_output`.
-  dlpack::View dense_view(py::handle tensor, int device, int first_dim, bool is_output);
-  dlpack::View dense_copy(py::handle tensor);
-  void write_back();
-
   Tensor allocate(std::shared_ptr<MeshDevice> mesh, DType dtype, ShardShapes shapes) override;
   Stream stream(int gpu) override { return torch::current_stream(gpu); }
   void run_blocking(const std::function<void()>& work) override;
@@ -60,7 +54,9 @@ class TorchHost final : public Host {
   void set_element_type(torch::ElementType type) { type_ = std::move(type); }
 
  private:
-  std::string describe(int device) const;
+  /// `tensor`, which must be on `device`, as memory that is dense from `first_dim` on. That may be
+  /// a copy, which finish() delivers if `is_output`.
+  dlpack::View dense_view(py::handle tensor, int device, int first_dim, bool is_output);
   Tensor borrow(py::handle shards, bool is_output);
   Tensor allocate_on_cpu(const torch::ElementType& type, ShardShapes shapes);
   Tensor allocate_tensors(const torch::ElementType& type, ShardShapes shapes);
@@ -68,7 +64,7 @@ class TorchHost final : public Host {
   std::string_view op_;
   std::shared_ptr<MeshDevice> mesh_;
   Results form_;
-  const char* argument_ = nullptr;  // The one being borrowed.
+  const char* argument_ = "";  // The one being borrowed.
   bool has_input_ = false;
   bool has_equal_shards_ = false;  // The first input.
   std::optional<torch::ElementType> type_;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <vector>
 
@@ -33,6 +34,12 @@ struct Chunk {
 
   static constexpr Chunk whole(std::int64_t count) {
     return {count, Window::dense(0, count), Window::dense(0, count)};
+  }
+
+  /// Whether a copy between these two shards would write the very elements that it reads.
+  bool is_in_place(const std::byte* from, const std::byte* to, std::int64_t element_bytes) const {
+    return input.run == count && output.run == count &&
+           from + input.offset * element_bytes == to + output.offset * element_bytes;
   }
 };
 

@@ -40,110 +40,114 @@ class Spread {
   std::byte* base_ = nullptr;
 };
 
-}  // namespace
-
-void FlatCall::run(const ProgramKey& key, Launch launch, std::byte* input,
-                   std::byte* output) const {
-  launch.groups = {.size = mesh_.size()};
-  launch.dtype = dtype_;
-  launch.inputs.resize(mesh_.size());
-  launch.outputs.resize(mesh_.size());
-  launch.inputs[rank_] = input;
-  launch.outputs[rank_] = output;
-  mesh_.run(key, launch, host_);
-}
-
-void FlatCall::check_root(std::string_view op, int root) const {
-  if (root >= 0 && root < mesh_.size()) return;
-  fail(op, ": root ", root, " is out of range; use 0 to ", mesh_.size() - 1);
-}
-
-void FlatCall::check_parts(std::string_view op, std::span<const Part> parts) const {
-  if (std::ssize(parts) == mesh_.size()) return;
-  fail(op, ": got ", parts.size(), " tensors or sizes; give one for each of the ", mesh_.size(),
-       " ranks");
-}
-
-void FlatCall::all_reduce(Part data, ReduceType op) const {
-  Launch launch{.op = op, .name = "all_reduce"};
-  check_reducible(launch.name, dtype_, op);
-  const Algorithm algorithm = all_reduce_algorithm(Topology::Direct, AllReduceStrategy::Auto,
-                                                   mesh_.size(), data.count * element_size(dtype_));
-  const ProgramKey key{Collective::AllReduce, algorithm, mesh_.size()};
-  launch.chunks.reserve(chunk_count(key));
-  cut_flat({0, data.count}, chunk_count(key), launch.chunks);
-  run(key, std::move(launch), data.data, data.data);
-}
-
-// A reduce_scatter in which only the root has a share.
-void FlatCall::reduce(Part data, ReduceType op, int root) const {
-  Launch launch{
-      .op = op, .chunks = std::vector<Chunk>(mesh_.size()), .name = "reduce", .root = root};
-  check_reducible(launch.name, dtype_, op);
-  check_root(launch.name, root);
-  launch.chunks[root] = Chunk::whole(data.count);
-  run({Collective::ReduceScatter}, std::move(launch), data.data, data.data);
-}
-
-void FlatCall::broadcast(Part data, int root) const {
-  check_root("broadcast", root);
-  run({.collective = Collective::Broadcast, .sender = root},
-      {.chunks = {Chunk::whole(data.count)}, .name = "broadcast"}, data.data, data.data);
-}
-
-void FlatCall::all_gather(Part input, std::span<const Part> outputs) const {
-  Launch launch{.name = "all_gather"};
-  check_parts(launch.name, outputs);
-  if (input.count != outputs[rank_].count) {
-    fail("all_gather: the input has ", input.count, " elements, but its place in the output has ",
-         outputs[rank_].count);
+void check_call(const FlatCall& call, int size, int rank) {
+  using enum FlatCall::Kind;
+  if (call.kind == AllReduce || call.kind == Reduce || call.kind == ReduceScatter) {
+    check_reducible(call.name, call.dtype, call.op);
   }
-  const Spread spread(outputs, dtype_);
-  launch.chunks = spread.chunks(&Chunk::output);
-  run({Collective::AllGather}, std::move(launch), input.data, spread.base());
-}
-
-void FlatCall::reduce_scatter(std::span<const Part> inputs, Part output, ReduceType op) const {
-  Launch launch{.op = op, .name = "reduce_scatter"};
-  check_reducible(launch.name, dtype_, op);
-  check_parts(launch.name, inputs);
-  if (output.count != inputs[rank_].count) {
-    fail("reduce_scatter: the output has ", output.count,
-         " elements, but its part of the input has ", inputs[rank_].count);
+  if (call.root < 0 || call.root >= size) {
+    fail(call.name, ": root ", call.root, " is out of range; use 0 to ", size - 1);
   }
-  const Spread spread(inputs, dtype_);
-  launch.chunks = spread.chunks(&Chunk::input);
-  run({Collective::ReduceScatter}, std::move(launch), spread.base(), output.data);
+  const auto check_list = [&](std::span<const Part> parts) {
+    if (std::ssize(parts) == size) return;
+    fail(call.name, ": got ", parts.size(), " tensors or sizes; give one for each of the ", size,
+         " ranks");
+  };
+  const auto check_own = [&](const char* role, Part own, const char* whole,
+                             std::span<const Part> parts) {
+    check_list(parts);
+    if (own.count == parts[rank].count) return;
+    fail(call.name, ": the ", role, " has ", own.count, " elements, but its part of the ", whole,
+         " has ", parts[rank].count);
+  };
+  if (call.kind == AllGather) check_own("input", call.inputs.front(), "output", call.outputs);
+  if (call.kind == ReduceScatter) check_own("output", call.outputs.front(), "input", call.inputs);
+  if (call.kind != AllToAll) return;
+  check_list(call.inputs);
+  check_list(call.outputs);
 }
 
-void FlatCall::all_to_all(std::span<const Part> inputs, std::span<const Part> outputs) const {
-  Launch launch{.name = "all_to_all"};
-  const int size = mesh_.size();
-  // Only here does a rank not know what passes between two others.
+/// Only here does a rank not know what passes between two others, so it has to ask.
+std::vector<Chunk> all_to_all_chunks(const FlatCall& call, const Spread& sent,
+                                     const Spread& received, const MeshDevice& mesh, Host& host) {
+  const int size = mesh.size();
   Words own;
-  for (const auto parts : {inputs, outputs}) {
-    check_parts(launch.name, parts);
+  for (const auto parts : {call.inputs, call.outputs}) {
     for (const Part& part : parts) own.push_back(part.count);
   }
-  const auto counts = mesh_.exchange(launch.name, dtype_, own, host_);
+  const auto counts = mesh.exchange(call.name, call.dtype, own, host);
 
-  const Spread sent(inputs, dtype_);
-  const Spread received(outputs, dtype_);
+  std::vector<Chunk> chunks;
   for (int from = 0; from < size; ++from) {
+    // A peer's parts most likely lie end to end. If all do, they can be read in place.
+    std::int64_t offset = 0;
     for (int to = 0; to < size; ++to) {
       if (counts[from][to] != counts[to][size + from]) {
-        const std::string reason =
-            concat("the ranks disagree: in all_to_all, rank ", from, " sends ", counts[from][to],
-                   " elements to rank ", to, ", which expects ", counts[to][size + from]);
-        mesh_.transport(launch.name)->poison(reason);
+        const std::string reason = concat("the ranks disagree: in ", call.name, ", rank ", from,
+                                          " sends ", counts[from][to], " elements to rank ", to,
+                                          ", which expects ", counts[to][size + from]);
+        mesh.transport(call.name)->poison(reason);
         fail_group(reason);
       }
-      Chunk& chunk = launch.chunks.emplace_back(Chunk::whole(counts[from][to]));
-      if (from == rank_) chunk.input = sent.window(to);
-      if (to == rank_) chunk.output = received.window(from);
+      Chunk& chunk = chunks.emplace_back(Chunk::whole(counts[from][to]));
+      if (chunk.count > 0) chunk.input.offset = std::exchange(offset, offset + chunk.count);
+      if (mesh.holds(from)) chunk.input = sent.window(to);
+      if (mesh.holds(to)) chunk.output = received.window(from);
     }
   }
-  run({Collective::AllToAll}, std::move(launch), sent.base(), received.base());
+  return chunks;
+}
+
+}  // namespace
+
+void run_flat(const FlatCall& call, MeshDevice& mesh, Host& host) {
+  const int size = mesh.size();
+  const int rank = mesh.own_device().value();
+  check_call(call, size, rank);
+  const Spread outputs(call.outputs, call.dtype);
+  const Spread inputs(call.inputs.empty() ? call.outputs : call.inputs, call.dtype);
+  const std::int64_t count = call.outputs.front().count;
+
+  ProgramKey key{.size = size};
+  Launch launch{.groups = {.size = size},
+                .dtype = call.dtype,
+                .op = call.op,
+                .inputs = std::vector<std::byte*>(size),
+                .outputs = std::vector<std::byte*>(size),
+                .name = call.name};
+  launch.inputs[rank] = inputs.base();
+  launch.outputs[rank] = outputs.base();
+  switch (call.kind) {
+    case FlatCall::Kind::AllReduce:
+      key.collective = Collective::AllReduce;
+      key.algorithm = all_reduce_algorithm(Topology::Direct, AllReduceStrategy::Auto, size,
+                                           count * element_size(call.dtype));
+      cut_flat({0, count}, chunk_count(key), launch.chunks);
+      break;
+    case FlatCall::Kind::Reduce:  // A reduce_scatter in which only the root has a share.
+      key.collective = Collective::ReduceScatter;
+      launch.chunks.resize(size);
+      launch.chunks[call.root] = Chunk::whole(count);
+      launch.root = call.root;
+      break;
+    case FlatCall::Kind::Broadcast:
+      key.collective = Collective::Broadcast;
+      key.sender = call.root;
+      launch.chunks = {Chunk::whole(count)};
+      break;
+    case FlatCall::Kind::AllGather:
+      key.collective = Collective::AllGather;
+      launch.chunks = outputs.chunks(&Chunk::output);
+      break;
+    case FlatCall::Kind::ReduceScatter:
+      key.collective = Collective::ReduceScatter;
+      launch.chunks = inputs.chunks(&Chunk::input);
+      break;
+    case FlatCall::Kind::AllToAll:
+      key.collective = Collective::AllToAll;
+      launch.chunks = all_to_all_chunks(call, inputs, outputs, mesh, host);
+  }
+  mesh.run(key, launch, host);
 }
 
 }  // namespace ttnn_ccl

@@ -24,7 +24,7 @@ std::ostream& operator<<(std::ostream& out, const ProgramKey& key) {
   constexpr std::array kNames{"ring", "line", "direct", "one-shot"};
   const bool two_shot =
       key.collective == Collective::AllReduce && key.algorithm == Algorithm::Direct;
-  if (key.zero_copy) out << "zero-copy ";
+  if (key.zero_copy) out << (key.pulls ? "pulling zero-copy " : "zero-copy ");
   return out << (two_shot ? "two-shot" : kNames[static_cast<int>(key.algorithm)]) << ' '
              << key.collective << " on " << key.size << (key.size == 1 ? " rank" : " ranks");
 }

@@ -58,6 +58,8 @@ struct ProgramKey {
   int sender = 0;    ///< Of a broadcast or a point-to-point.
   int receiver = 0;  ///< Of a point-to-point.
   bool zero_copy = false;
+  /// Of a zero-copy program: a chunk is copied by each of its receivers, and not by its sender.
+  bool pulls = false;
 
   auto operator<=>(const ProgramKey&) const = default;
 };

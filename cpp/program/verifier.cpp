@@ -182,11 +182,17 @@ class Verifier {
     return ranks_[shard.rank];
   }
 
+  /// In place, a rank's copy of its own input changes nothing.
+  bool may_replace_input(int rank, Symbol output) const {
+    return may_run_in_place(key_.collective) && output != kUnwritten &&
+           output != Symbols::input(rank);
+  }
+
   Symbol read_input(int r, int chunk, const Location& source) {
     if (source.buffer != Buffer::Input) reject_step(r, "may read only slots and inputs");
     const Rank& owner = visit(r, source);
     if (!contributors(key_, chunk).contains(source.rank)) reject_step(r, "has no such input chunk");
-    if (may_run_in_place(key_.collective) && owner.output[chunk] != kUnwritten) {
+    if (may_replace_input(source.rank, owner.output[chunk])) {
       reject_step(r, "reads an input that its output may have replaced");
     }
     return Symbols::input(source.rank);
@@ -218,7 +224,8 @@ class Verifier {
       reject_step(r, "has no such output chunk");
     }
     if (owner.output[chunk] != kUnwritten) reject_step(r, "writes an output twice");
-    if (may_run_in_place(key_.collective)) check_input_was_read(r, owner.input_reads[chunk]);
+    if (may_replace_input(destination.rank, value))
+      check_input_was_read(r, owner.input_reads[chunk]);
     owner.output[chunk] = value;
   }
 

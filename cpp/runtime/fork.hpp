@@ -13,9 +13,12 @@ class ForkMark {
 
   /// Whether this process is a forked child of that one.
   bool has_forked() const;
+  /// Whether the process has been through a fork since, as the parent or as the child.
+  bool has_seen_fork() const;
 
  private:
   int depth_;
+  int forks_;
 };
 
 /// Whether this process is a forked child of the one that loaded the library.

@@ -15,11 +15,7 @@ Signature::Signature(std::string_view name, std::optional<DType> dtype, bool on_
 Signature Signature::of(const Launch& launch) {
   const ProgramKey& key = launch.program->key();
   Signature signature(launch.name, launch.dtype, launch.gpu.has_value());
-  const auto mix = [&](auto... values) {
-    constexpr std::uint64_t kOdd = 0x9E3779B97F4A7C15;
-    std::uint64_t& hash = signature.layout;
-    ((hash = (hash ^ hash >> 32 ^ static_cast<std::uint64_t>(values)) * kOdd), ...);
-  };
+  const auto mix = [&](auto... values) { mix_into(signature.layout, values...); };
   mix(key.algorithm, key.lanes, key.receiver, launch.groups.axes, launch.groups.size);
   signature.count = 0;
   for (const Chunk& chunk : launch.chunks) {

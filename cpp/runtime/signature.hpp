@@ -13,6 +13,12 @@
 
 namespace ttnn_ccl {
 
+/// Adds `values` to a hash, which need only tell honest calls apart.
+constexpr void mix_into(std::uint64_t& hash, auto... values) {
+  constexpr std::uint64_t kOdd = 0x9E3779B97F4A7C15;
+  ((hash = (hash ^ hash >> 32 ^ static_cast<std::uint64_t>(values)) * kOdd), ...);
+}
+
 /// What the ranks must agree on before a call moves data.
 struct Signature {
   explicit Signature(std::string_view name = {}, std::optional<DType> dtype = {},
@@ -33,8 +39,8 @@ struct Signature {
 /// Such as `all_reduce(1024 x float32, Sum, on the CPU)`.
 std::ostream& operator<<(std::ostream& out, const Signature& signature);
 
-/// What a rank tells all others at the start of a call. All but the words fit in a cache line.
-struct alignas(64) Header {
+/// What a rank tells all others at the start of a call.
+struct Header {
   static constexpr int kMaxWords = 2 * kMaxDevices;
 
   void set(const Signature& called, std::uint64_t number, std::span<const std::int64_t> given);

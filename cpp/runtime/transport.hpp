@@ -1,16 +1,18 @@
 // The one interface between the ops and whatever moves their data.
 //
-// An op describes a call as a Launch, and never learns where the devices live. A point-to-point
-// call is a launch like any other, whose program has one sender and one receiver. A transport may
-// be made of others, and hand each of them a whole launch or a part of one.
+// An op describes a call as a Launch, and never learns where the devices live. A transport may be
+// made of others, and hand each of them a whole launch or a part of one.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <optional>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "core/error.hpp"
+#include "core/flat_call.hpp"
 #include "runtime/launch.hpp"
 #include "runtime/signature.hpp"
 
@@ -47,6 +49,12 @@ class Transport {
                                       std::span<const std::int64_t> words) {
     return {Words(words.begin(), words.end())};
   }
+
+  /// Starts a send or a receive, which involves no other rank and needs no order with launches.
+  virtual void post(Message /*message*/) { fail("this transport has no send or recv"); }
+
+  /// How long a call waits for a peer, from now on.
+  virtual void set_timeout(std::chrono::milliseconds /*timeout*/) {}
 
   /// Waits until every launch has finished, and throws if one of them has failed.
   virtual void synchronize() {}

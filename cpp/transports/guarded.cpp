@@ -29,20 +29,34 @@ class GuardedTransport final : public Transport {
   std::optional<Membership> membership() const override { return membership_; }
 
   void run(const Launch& launch) override {
-    if (launch.gpu) cuda::refuse_capture(launch.name, *launch.gpu, launch.streams.front());
-    as_one_call([&] { inner_->run(launch); });
+    if (launch.gpu && cuda::is_capturing(*launch.gpu, launch.streams.front())) {
+      fail(launch.name,
+           ": a CUDA graph cannot hold a call between processes, which agree on each one; run it "
+           "outside the capture");
+    }
+    as_one_call([&](Transport& inner) { inner.run(launch); });
   }
 
   std::vector<Words> exchange(const Signature& signature,
                               std::span<const std::int64_t> words) override {
     if (words.size() > Header::kMaxWords) fail(signature.op.data(), ": a tensor has too many dims");
     std::vector<Words> all;
-    as_one_call([&] { all = inner_->exchange(signature, words); });
+    as_one_call([&](Transport& inner) { all = inner.exchange(signature, words); });
     return all;
   }
 
   void synchronize() override {
-    as_one_call([&] { inner_->synchronize(); });
+    as_one_call([&](Transport& inner) { inner.synchronize(); });
+  }
+
+  void post(Message message) override {
+    refuse_child();
+    const std::scoped_lock lock(closing_);
+    inner().post(std::move(message));
+  }
+
+  void set_timeout(std::chrono::milliseconds timeout) override {
+    without_waiting([&] { inner_->set_timeout(timeout); });
   }
 
   void skip_call() override {
@@ -66,26 +80,37 @@ class GuardedTransport final : public Transport {
   }
 
  private:
+  // A thread looks only for its own id, so this needs no order.
+  void set_caller(std::thread::id id) { caller_.store(id, std::memory_order_relaxed); }
   bool is_in_call() const { return caller_ == std::this_thread::get_id(); }
+
+  void refuse_child() const {
+    if (owner_.has_forked())
+      fail("this group belongs to the parent process; a forked child cannot use it");
+  }
+
+  Transport& inner() const {
+    if (!inner_) fail("this group has been destroyed; make a new one");
+    return *inner_;
+  }
 
   template <class Work>
   void as_one_call(const Work& work) {
-    if (owner_.has_forked())
-      fail("this group belongs to the parent process; a forked child cannot use it");
+    refuse_child();
     if (is_in_call())
       fail<Error>("a signal handler cannot use the group whose call it has interrupted");
     const std::scoped_lock lock(calling_);
-    if (!inner_) fail("this group has been destroyed; make a new one");
-    caller_ = std::this_thread::get_id();
+    Transport& transport = inner();
+    set_caller(std::this_thread::get_id());
     try {
-      work();
+      work(transport);
     } catch (const std::exception& error) {
-      caller_ = std::thread::id{};
+      set_caller({});
       const std::string what = error.what();
       poison(concat("rank ", membership_.rank, " failed: ", what.substr(0, what.find('\n'))));
       throw;
     }
-    caller_ = std::thread::id{};
+    set_caller({});
   }
 
   template <class Work>

@@ -3,6 +3,9 @@
 #include <utility>
 
 #include "runtime/cuda/cuda.hpp"
+#include "runtime/shm/mailbox.hpp"
+#include "runtime/shm/small_call.hpp"
+#include "runtime/shm/zero_copy.hpp"
 #include "transports/transports.hpp"
 
 namespace ttnn_ccl {
@@ -14,16 +17,7 @@ class SharedMemoryTransport final : public Transport {
       : group_(descriptor, std::move(options)) {}
 
   void run(const Launch& launch) override {
-    // A device that is alone has nobody to agree with, and the others may have nothing to do.
-    if (launch.groups.size > 1) group_.agree(Signature::of(launch));
-    if (!launch.gpu) {
-      group_.runner().run(launch, group_.options().rank, true);
-    } else if (launch.groups.size == 1) {
-      cuda::make_tiled_transport(*launch.gpu)->run(launch.of_device(group_.options().rank));
-    } else {
-      if (!on_gpu_) on_gpu_ = cuda::make_ipc_transport(group_, *launch.gpu);
-      on_gpu_->run(launch);
-    }
+    shm::is_small_call(launch) ? shm::run_small_call(launch, group_) : run_steps(launch);
     group_.leave_call();
   }
 
@@ -38,6 +32,12 @@ class SharedMemoryTransport final : public Transport {
     return all;
   }
 
+  void post(Message message) override {
+    if (!mailbox_) mailbox_.emplace(group_);
+    mailbox_->post(std::move(message));
+  }
+
+  void set_timeout(std::chrono::milliseconds timeout) override { group_.set_timeout(timeout); }
   void synchronize() override {
     if (on_gpu_) on_gpu_->synchronize();
   }
@@ -46,8 +46,26 @@ class SharedMemoryTransport final : public Transport {
   void close() override { on_gpu_.reset(); }
 
  private:
+  void run_steps(const Launch& launch) {
+    const shm::Offer offer(launch, group_.options().rank);
+    // A device that is alone has nobody to agree with, and the others may have nothing to do.
+    if (launch.groups.size > 1) group_.agree(Signature::of(launch), offer.words());
+    if (offer.is_matched(group_)) {
+      zero_copy_.run(launch, offer, group_);
+    } else if (!launch.gpu) {
+      group_.runner().run(launch, group_.options().rank, true);
+    } else if (launch.groups.size == 1) {
+      cuda::make_tiled_transport(*launch.gpu)->run(launch.of_device(group_.options().rank));
+    } else {
+      if (!on_gpu_) on_gpu_ = cuda::make_ipc_transport(group_, *launch.gpu);
+      on_gpu_->run(launch);
+    }
+  }
+
   shm::Group group_;
-  std::unique_ptr<Transport> on_gpu_;  // Made by the first call on a GPU.
+  shm::ZeroCopy zero_copy_;
+  std::unique_ptr<Transport> on_gpu_;    // Made by the first call on a GPU.
+  std::optional<shm::Mailbox> mailbox_;  // Made by the first send or receive.
 };
 
 }  // namespace

@@ -11,8 +11,11 @@ function(intercept name symbol)
   set_property(SOURCE support/intercept.cpp APPEND PROPERTY COMPILE_DEFINITIONS ${name}="${symbol}")
 endfunction()
 intercept(ACTIVE_KERNELS _ZN8ttnn_ccl3cpu14active_kernelsEv)
-intercept(ARENA_SIGNAL _ZNK8ttnn_ccl3cpu5Arena6signalEiiim)
-intercept(ARENA_WAIT _ZNK8ttnn_ccl3cpu5Arena4waitEiiimNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE)
+intercept(ARENA_SIGNAL _ZNK8ttnn_ccl3cpu5Arena6signalERmiNS_5RangeEm)
+intercept(ARENA_WAIT _ZNK8ttnn_ccl3cpu5Arena4waitERmiimNSt6chrono8durationIlSt5ratioILl1ELl1000EEEE)
+intercept(IS_ATTACHED _ZNK8ttnn_ccl3shm7Segment11is_attachedEi)
+intercept(MMAP mmap)
+intercept(MUNMAP munmap)
 intercept(LAUNCHER_LAUNCH
   _ZN8ttnn_ccl4cuda8Launcher6launchESt4spanIKPvLm18446744073709551615EERKSt8functionIFviiNS_7kernels4cuda4GridEEE)
 

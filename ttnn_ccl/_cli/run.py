@@ -14,6 +14,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-m", dest="is_module", action="store_true", help="PROGRAM is a module, as in python -m"
     )
+    parser.add_argument("--replace", choices=["gloo"], help="run its gloo groups on our backend")
     parser.add_argument(
         "program", nargs=argparse.PARSER, metavar="PROGRAM", help="a script and its arguments"
     )
@@ -28,4 +29,6 @@ def run(args: argparse.Namespace) -> NoReturn:
     # imitation. The alias travels in the environment, which child processes inherit.
     _prepend("PYTHONPATH", str(_STARTUP), os.pathsep)
     _prepend("PYTEST_PLUGINS", "ttnn_ccl.pytest_plugin", ",")
+    if args.replace:
+        os.environ["TTNN_CCL_REPLACE"] = args.replace
     os.execv(sys.executable, [sys.executable, *["-m"] * args.is_module, *args.program])

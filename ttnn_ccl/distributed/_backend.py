@@ -1,6 +1,8 @@
-"""Registers the backend, and makes its groups. torch's private names for that are all here."""
+"""Makes the backend of a torch.distributed group, and finds it again."""
 
 import os
+import secrets
+import time
 from datetime import timedelta
 from functools import partial
 from typing import Any
@@ -10,15 +12,26 @@ import torch.distributed as dist
 from torch._C._distributed_c10d import PrefixStore, Store
 
 from ttnn_ccl._base import _core
-from ttnn_ccl._base.errors import ArgumentError
-from ttnn_ccl.distributed._group import Group
+from ttnn_ccl._base.errors import ArgumentError, CommunicationError
+from ttnn_ccl._base.overlap import check_disjoint
+from ttnn_ccl.distributed._adapter import adapter
 from ttnn_ccl.distributed._network import exchange, over_network
 from ttnn_ccl.distributed._pinning import pin
-from ttnn_ccl.distributed._rendezvous import share_memory
+from ttnn_ccl.distributed._rendezvous import over_shared_memory
 
 NAME = "ttnn_ccl"
-_KINDS = dist.ProcessGroup.BackendType
 _is_pinned = False
+
+
+class DistArgumentError(ArgumentError, dist.DistError):
+    """What torch.distributed's calls raise for an `ArgumentError`."""
+
+
+class DistCommunicationError(CommunicationError, dist.DistBackendError):
+    """What torch.distributed's calls raise for a `CommunicationError`."""
+
+
+_core.register(DistArgumentError=DistArgumentError, DistCommunicationError=DistCommunicationError)
 
 
 def _read_environment() -> None:
@@ -43,28 +56,56 @@ def _has_own_gpu() -> bool:
     return dist.is_nccl_available() and torch.cuda.device_count() >= neighbours
 
 
-def _create(store: Store, rank: int, size: int, timeout: timedelta) -> dist.ProcessGroup:
+def _unused_part(store: Store, rank: int, size: int, timeout: timedelta) -> Store:
+    """An earlier group, or a run that torchrun has restarted, may have left any key in the store.
+
+    So each rank asks under a new name, and rank 0 answers each name until all have heard it.
+    """
+    name = secrets.token_hex(16)
+    if rank > 0:
+        store.set(f"name of {rank}", name)
+        store.wait([name], timeout)
+        part = PrefixStore(store.get(name).decode(), store)
+        part.set(f"{rank} has heard", "")
+        return part
+
+    part, answered = PrefixStore(name, store), set()
+    deadline = time.monotonic() + timeout.total_seconds()
+    missing = list(range(1, size))
+    while missing := [peer for peer in missing if not part.check([f"{peer} has heard"])]:
+        if time.monotonic() > deadline:
+            raise DistCommunicationError(f"rank {missing[0]} did not join the group in {timeout}")
+        keys = [f"name of {peer}" for peer in missing]
+        for asker in {store.get(key) for key in keys if store.check([key])} - answered:
+            store.set(asker.decode(), name)
+            answered.add(asker)
+        time.sleep(0.002)
+    return part
+
+
+def create(store: Store, rank: int, size: int, timeout: timedelta) -> Any:
+    """All ranks of the group must call this together."""
     _read_environment()
     if size > _core.MAX_DEVICES:
         raise ArgumentError(
             f"{NAME}: a group of {size} ranks is too large; use at most {_core.MAX_DEVICES}"
         )
-    gloo = dist.ProcessGroupGloo(PrefixStore("gloo", store), rank, size, timeout)
+    backend_type = adapter().Backend  # Before any timeout runs, as it may have to be built.
+    store = _unused_part(store, rank, size, timeout)
+    gloo = torch._C._distributed_c10d.ProcessGroupGloo(
+        PrefixStore("gloo", store), rank, size, timeout
+    )
     by_device = {"cpu": gloo, "cuda": gloo}
     network = over_network(rank, size, by_device)
     all_gather = partial(exchange, network, "joining a group")
-    shared = share_memory(rank, size, timeout, all_gather)
+    shared = over_shared_memory(rank, size, timeout, all_gather)
     if shared is None and all(all_gather(_has_own_gpu())):
         by_device["cuda"] = _nccl(store, rank, size, timeout)
 
-    group = Group(rank, size, shared or network, shared is not None, store)
-    # Without a real backend underneath, a group has no name.
-    group._set_default_backend(_KINDS.GLOO)
-    for device, backend in by_device.items():
-        group._register_backend(
-            torch.device(device), _KINDS.GLOO if backend is gloo else _KINDS.NCCL, backend
-        )
-    return group
+    return backend_type(
+        rank, size, timeout, shared or network, shared is not None,
+        gloo, by_device["cuda"], check_disjoint, create,
+    )  # fmt: skip
 
 
 def resolve(op: str, group: dist.ProcessGroup | str | None) -> dist.ProcessGroup:
@@ -79,13 +120,27 @@ def resolve(op: str, group: dist.ProcessGroup | str | None) -> dist.ProcessGroup
     return found
 
 
+def backend_of(group: dist.ProcessGroup, device: torch.device) -> Any:
+    """What runs the group's calls on `device`. It is ours if it has a `core`."""
+    backend = group._get_backend(device)
+    return getattr(backend, "wrapped_pg", backend)  # As under TORCH_DISTRIBUTED_DEBUG=DETAIL.
+
+
+def our_backend(op: str, group: dist.ProcessGroup | str | None, device: torch.device) -> Any:
+    """The same, which must be ours, once its asynchronous calls have ended."""
+    backend = backend_of(resolve(op, group), device)
+    if not hasattr(backend, "core"):
+        raise ArgumentError(f"{op}: the group's backend is {backend.name()}; use one of {NAME!r}")
+    backend.drain()
+    return backend
+
+
 def transport_of(group: dist.ProcessGroup | None = None, device: torch.device | str = "cpu") -> str:
     """What carries the group's collectives on `device`: "shm", "cuda_ipc", "gloo" or "nccl"."""
-    group = resolve("transport_of", group)
     device = torch.device(device)
-    if isinstance(group, Group) and group.shares_memory:
-        return "cuda_ipc" if device.type == "cuda" else "shm"
-    return str(group._get_backend(device).name())
-
-
-dist.Backend.register_backend(NAME, _create, devices=["cpu", "cuda"])
+    backend = backend_of(resolve("transport_of", group), device)
+    if hasattr(backend, "core"):
+        if backend.shares_memory:
+            return "cuda_ipc" if device.type == "cuda" else "shm"
+        backend = backend.for_gpu if device.type == "cuda" else backend.for_cpu
+    return str(backend.name())

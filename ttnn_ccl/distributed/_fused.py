@@ -9,15 +9,14 @@ from torch.compiler import is_compiling
 
 from ttnn_ccl._base import _core
 from ttnn_ccl._base.enums import AllReduceFusionOp, AllReduceStrategy
-from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
+from ttnn_ccl._base.errors import ArgumentTypeError
 from ttnn_ccl._base.shards import Shards
 from ttnn_ccl._collectives import fused, result_shapes
 from ttnn_ccl._collectives.compiling import name_of
 from ttnn_ccl._collectives.operands import SEPARATE, copy_to
 from ttnn_ccl._collectives.torch_ops import define, member_of
-from ttnn_ccl.distributed._backend import NAME, resolve
-from ttnn_ccl.distributed._group import Group
-from ttnn_ccl.distributed._operands import gpu_of
+from ttnn_ccl.distributed._backend import our_backend
+from ttnn_ccl.distributed._network import gpu_of
 
 _OP = "all_reduce_fused"
 
@@ -66,19 +65,17 @@ def _run(
     residual: torch.Tensor | None,
     **options: Any,
 ) -> tuple[torch.Tensor, ...]:
-    group = resolve(_OP, given)
-    if not isinstance(group, Group):
-        raise ArgumentError(f"{_OP}: the group's backend is {group.name()}; use one of {NAME!r}")
-    group.calls.drain()
+    is_on_gpu = isinstance(tensor, torch.Tensor) and tensor.is_cuda
+    backend = our_backend(_OP, given, torch.device("cuda" if is_on_gpu else "cpu"))
     try:
         operands = _OwnOperands(tensor)
         arguments = fused.fusion_arguments(operands, fusion_op, residual, **options)
-        row = group.transport.row_on(gpu_of(tensor.device))
+        row = backend.core.row_on(gpu_of(tensor.device))
         return tuple(
             own for (own,) in _core.all_reduce_fused(row, (tensor,), SEPARATE, None, arguments)
         )
     except Exception:
-        group.transport.skip_call()
+        backend.core.skip_call()
         raise
 
 

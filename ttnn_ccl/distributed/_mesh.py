@@ -9,26 +9,27 @@ import torch
 import torch.distributed as dist
 
 from ttnn_ccl._base import _core
+from ttnn_ccl._base.enums import Topology
 from ttnn_ccl._base.errors import ArgumentError
 from ttnn_ccl._base.shapes import MeshShape
 from ttnn_ccl._base.shards import Shards, with_shapes
+from ttnn_ccl._collectives.operands import SEPARATE
 from ttnn_ccl._mesh.backends import Backend, default_backend, resolve_backend
 from ttnn_ccl._mesh.device import MeshDevice, process_meshes
 from ttnn_ccl._mesh.recording import summary
-from ttnn_ccl.distributed._backend import NAME
-from ttnn_ccl.distributed._group import Group
-from ttnn_ccl.distributed._network import exchange
-from ttnn_ccl.distributed._operands import gpu_of
+from ttnn_ccl.distributed._backend import NAME, backend_of
+from ttnn_ccl.distributed._network import exchange, gpu_of
 
 
 class ProcessMesh(MeshDevice):
-    def __init__(self, shape: MeshShape, place: torch.device, group: Group) -> None:
+    def __init__(self, shape: MeshShape, place: torch.device, group: dist.ProcessGroup) -> None:
         self._group = group
+        self._processes: _core.ProcessGroup = backend_of(group, place).core
         super().__init__(shape, (place,))
         self._local = range(group.rank(), group.rank() + 1)
 
     def _open_core(self, shape: MeshShape) -> _core.Mesh:
-        return self._group.transport.open_mesh(shape, gpu_of(self._places[0]))
+        return self._processes.open_mesh(shape, gpu_of(self._places[0]))
 
     @property
     def is_distributed(self) -> bool:
@@ -66,7 +67,7 @@ class ProcessMesh(MeshDevice):
             failure,
         )
         dtypes, shapes, all_flags, failures = zip(
-            *exchange(self._group.transport, op, report), strict=True
+            *exchange(self._processes, op, report), strict=True
         )
         for ours, *theirs in zip(flags, *all_flags, strict=True):
             ours.update(*theirs)
@@ -85,13 +86,17 @@ class ProcessMesh(MeshDevice):
 
     def _everyones(self, op: str, shards: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
         (shapes,) = self._compare(op, [shards], ())
-        everyones = [shards[0].new_empty(shape) for shape in shapes]
+        own = (shards[0].reshape(-1),)
+        (joined,) = _core.all_gather(
+            self._core, own, SEPARATE, None, None, Topology.Direct.value, None, 0
+        )
+        parts = joined.split_with_sizes([math.prod(shape) for shape in shapes])
+        everyones = [part.view(shape).clone() for part, shape in zip(parts, shapes, strict=True)]
         everyones[self._local[0]] = shards[0]
-        self._group.transport.all_gather(everyones, shards[0])
         return tuple(everyones)
 
     def _skip_call(self) -> None:
-        self._group.transport.skip_call()
+        self._processes.skip_call()
 
     def _close(self) -> None:
         super()._close()

@@ -38,6 +38,10 @@ def over_network(rank: int, size: int, backends: Mapping[str, Any]) -> _core.Pro
     return _core.ProcessGroup.over_network(rank, size, all_to_all)
 
 
+def gpu_of(place: torch.device) -> int | None:
+    return place.index if place.type == "cuda" else None
+
+
 def exchange(group: _core.ProcessGroup, op: str, value: object) -> list[Any]:
     """Each rank's `value`. It raises on all ranks unless they have made the same calls."""
     return list(map(json.loads, group.exchange(op, json.dumps(value).encode())))

@@ -1,4 +1,4 @@
-"""Finding out whether a group is on one host, by trying to share memory.
+"""Sharing memory among a group's ranks, which is also how it finds out that it is on one host.
 
 Rank 0 makes the memory, and hands its descriptor to each rank that reaches its Unix socket. The
 socket is abstract, so it leaves no file either. Each end asks the kernel who the other is.
@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from datetime import timedelta
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import torch
 
@@ -20,6 +20,7 @@ from ttnn_ccl._base.errors import Error
 
 # Gives every rank the value of each, by rank.
 AllGather: TypeAlias = Callable[[Any], list[Any]]
+_Mapped = TypeVar("_Mapped")
 
 _PATIENCE_SECONDS = 30
 
@@ -33,8 +34,8 @@ def _is_own_user(connection: socket.socket) -> bool:
     return user == os.geteuid()
 
 
-def _hand_out(listener: socket.socket, size: int) -> int:
-    descriptor = _core.create_segment(size)
+def _hand_out(listener: socket.socket, size: int, length: int) -> int:
+    descriptor = _core.create_segment(length)
     try:
         served = 1
         while served < size:
@@ -61,9 +62,9 @@ def _gpu_id(gpu: int) -> str:
 
 
 def share_memory(
-    rank: int, size: int, timeout: timedelta, all_gather: AllGather
-) -> _core.ProcessGroup | None:
-    """A transport on every rank, or on none."""
+    rank: int, size: int, length: int, attach: Callable[[int], _Mapped], all_gather: AllGather
+) -> _Mapped | None:
+    """What `attach` makes of a descriptor of `length` zeros: on every rank, or on none."""
     with ExitStack() as stack:
         own = stack.enter_context(socket.socket(socket.AF_UNIX))
         own.settimeout(_PATIENCE_SECONDS)
@@ -71,20 +72,28 @@ def share_memory(
         if rank == 0:
             own.bind(address)
             own.listen(socket.SOMAXCONN)
-        addresses, cpus = zip(*all_gather((address, sorted(os.sched_getaffinity(0)))), strict=True)
-
-        is_near = rank == 0 or (own.connect_ex(addresses[0]) == 0 and _is_own_user(own))
-        if not all(all_gather(is_near and os.environ.get("TTNN_CCL_TRANSPORT") != "torch")):
+        address = all_gather(address)[0]
+        if not all(all_gather(rank == 0 or (own.connect_ex(address) == 0 and _is_own_user(own)))):
             return None
 
-        transport = None
+        mapped = None
         with suppress(OSError, Error):
-            transport = _core.ProcessGroup.over_shared_memory(
-                _hand_out(own, size) if rank == 0 else _receive(own),
-                rank,
-                size,
-                max(round(timeout.total_seconds() * 1000), 1),
-                len(set().union(*cpus)),
-                _gpu_id,
-            )
-    return transport if all(all_gather(transport is not None)) else None
+            mapped = attach(_hand_out(own, size, length) if rank == 0 else _receive(own))
+    return mapped if all(all_gather(mapped is not None)) else None
+
+
+def over_shared_memory(
+    rank: int, size: int, timeout: timedelta, all_gather: AllGather
+) -> _core.ProcessGroup | None:
+    """A transport on every rank, or on none."""
+    own = os.environ.get("TTNN_CCL_TRANSPORT"), sorted(os.sched_getaffinity(0))
+    transports, cpus = zip(*all_gather(own), strict=True)
+    if "torch" in transports:
+        return None
+    timeout_ms, cores = max(round(timeout.total_seconds() * 1000), 1), len(set().union(*cpus))
+
+    def attach(descriptor: int) -> _core.ProcessGroup:
+        join = _core.ProcessGroup.over_shared_memory
+        return join(descriptor, rank, size, timeout_ms, cores, _gpu_id)
+
+    return share_memory(rank, size, _core.segment_bytes(size), attach, all_gather)

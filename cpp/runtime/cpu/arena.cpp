@@ -8,7 +8,6 @@
 #include <atomic>
 #include <optional>
 
-#include "core/shape.hpp"
 #include "kernels/common/atomics.hpp"
 #include "kernels/cpu/kernels.hpp"
 
@@ -84,18 +83,19 @@ std::uint64_t& Arena::semaphore(int lane, int from, int to) const {
 
 // Each side writes its own word and then reads the other's, in one total order. So either the
 // waiter sees the signal, or the signaller sees the sleeper.
-void Arena::signal(int lane, int from, int to, std::uint64_t value) const {
-  atomic_store<Sequential>(semaphore(lane, from, to), value);
-  const std::atomic_ref bell(doorbell(to));
-  std::uint32_t awaited = from + 1;
-  if (bell.load() == awaited && bell.compare_exchange_strong(awaited, kAwake)) {
-    syscall(SYS_futex, &doorbell(to), FUTEX_WAKE, 1, nullptr, nullptr, 0);
+void Arena::signal(std::uint64_t& count, int from, Range to, std::uint64_t value) const {
+  atomic_store<Sequential>(count, value);
+  for (auto rank = static_cast<int>(to.begin); rank < to.end; ++rank) {
+    const std::atomic_ref bell(doorbell(rank));
+    std::uint32_t awaited = from + 1;
+    if (bell.load() == awaited && bell.compare_exchange_strong(awaited, kAwake)) {
+      syscall(SYS_futex, &doorbell(rank), FUTEX_WAKE, 1, nullptr, nullptr, 0);
+    }
   }
 }
 
-bool Arena::wait(int lane, int from, int to, std::uint64_t value,
+bool Arena::wait(std::uint64_t& count, int from, int to, std::uint64_t value,
                  std::chrono::milliseconds patience) const {
-  std::uint64_t& count = semaphore(lane, from, to);
   const auto has_come = [&] { return atomic_load<Sequential>(count) >= value; };
   if (has_come() || (spins_ && spin_until(has_come))) return true;
   atomic_store<Sequential>(doorbell(to), from + 1);

@@ -4,6 +4,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "core/shape.hpp"
+
 namespace ttnn_ccl::cpu {
 
 /// The memory that the ranks of one group share: their semaphores and their slots.
@@ -30,10 +32,13 @@ class Arena {
   /// Consecutive rounds of a lane get different sets of slots.
   std::byte* slots(int rank, int lane, std::uint64_t round) const;
 
-  void signal(int lane, int from, int to, std::uint64_t value) const;
+  std::uint64_t& semaphore(int lane, int from, int to) const;
 
-  /// Whether the semaphore reached `value` within about `patience`.
-  bool wait(int lane, int from, int to, std::uint64_t value,
+  /// `count` is a semaphore, or another shared word that only `from` writes and that only grows.
+  void signal(std::uint64_t& count, int from, Range to, std::uint64_t value) const;
+
+  /// Whether `count` reached `value` within about `patience`.
+  bool wait(std::uint64_t& count, int from, int to, std::uint64_t value,
             std::chrono::milliseconds patience) const;
 
   /// Follows the sleepers from `rank` to the one that holds them all up.
@@ -41,7 +46,6 @@ class Arena {
 
  private:
   std::uint32_t& doorbell(int rank) const;
-  std::uint64_t& semaphore(int lane, int from, int to) const;
 
   std::byte* memory_;
   Layout layout_;

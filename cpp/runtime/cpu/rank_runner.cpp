@@ -16,14 +16,10 @@ std::int64_t slot_element_size(const VerifiedProgram& program, DType dtype) {
   return program.uses_partials() ? accumulator_size(dtype) : element_size(dtype);
 }
 
-/// Whether a copy `from` one place `to` another would write the very elements that it reads.
 bool is_in_place(const RankCall& call, const Chunk& chunk, const Location& from,
                  const Location& to) {
-  const std::int64_t size = element_size(call.dtype);
-  return !from.is_slot() && !to.is_slot() && chunk.input.run == chunk.count &&
-         chunk.output.run == chunk.count &&
-         call.shard(from) + chunk.input.offset * size ==
-             call.shard(to) + chunk.output.offset * size;
+  return !from.is_slot() && !to.is_slot() &&
+         chunk.is_in_place(call.shard(from), call.shard(to), element_size(call.dtype));
 }
 
 /// Whether a step writes only a long output whose lines nobody has just read.
@@ -60,7 +56,8 @@ void RankRunner::run(const Launch& launch, int device, bool spans_mesh) {
                       .inputs = launch.of_group(launch.inputs, group),
                       .outputs = launch.of_group(launch.outputs, group),
                       .first_peer = spans_mesh ? launch.groups.device(group, 0) : 0,
-                      .peer_stride = spans_mesh ? launch.groups.rank_stride : 1};
+                      .peer_stride = spans_mesh ? launch.groups.rank_stride : 1,
+                      .steps_done = spans_mesh && launch.program->key().zero_copy ? 2 : 0};
   launch.fusion ? run_fused(call, *launch.fusion, launch.epilogue(group, rank)) : run(call);
 }
 
@@ -112,8 +109,8 @@ void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
     return slots + at.slot * slot_bytes;
   };
 
-  for (const Step& step :
-       call.program.program().steps[(rank_ - call.first_peer) / call.peer_stride]) {
+  const std::span steps(call.program.program().steps[(rank_ - call.first_peer) / call.peer_stride]);
+  for (const Step& step : steps.subspan(call.steps_done)) {
     if (step.kind == StepKind::Signal) {
       for (const int peer : step.peers) signal(lane, in_arena(peer));
     } else if (step.kind == StepKind::Wait) {
@@ -138,26 +135,34 @@ void RankRunner::run_round(const RankCall& call, int lane, std::int64_t piece,
   }
 }
 
-void RankRunner::barrier() {
+void RankRunner::barrier(std::span<std::uint64_t* const> flags, std::uint64_t value) {
   const int ranks = arena_.layout().ranks;
-  for (int step = 1; step < ranks; ++step) signal(0, (rank_ + step) % ranks);
-  for (int step = 1; step < ranks; ++step) wait(0, (rank_ + step) % ranks);
+  arena_.signal(*flags[rank_], rank_, {0, ranks}, value);
+  for (int step = 1; step < ranks; ++step) {
+    const int peer = (rank_ + step) % ranks;
+    wait_for(*flags[peer], peer, value);
+  }
   // Groups count their rounds apart. Two ranks are one group, whose slots go on taking turns.
   if (ranks > 2) std::ranges::fill(rounds_, 0);
 }
 
 void RankRunner::signal(int lane, int peer) {
-  arena_.signal(lane, rank_, peer, ++signals_[lane * arena_.layout().ranks + peer]);
+  arena_.signal(arena_.semaphore(lane, rank_, peer), rank_, {peer, peer + 1},
+                ++signals_[lane * arena_.layout().ranks + peer]);
 }
 
 void RankRunner::wait(int lane, int peer) {
+  wait_for(arena_.semaphore(lane, peer, rank_), peer,
+           ++waits_[lane * arena_.layout().ranks + peer]);
+}
+
+void RankRunner::wait_for(std::uint64_t& count, int peer, std::uint64_t value) {
   constexpr std::chrono::milliseconds kCheckEvery{50};
-  const std::uint64_t value = ++waits_[lane * arena_.layout().ranks + peer];
-  if (arena_.wait(lane, peer, rank_, value, kCheckEvery)) return;
+  if (arena_.wait(count, peer, rank_, value, kCheckEvery)) return;
   const auto start = std::chrono::steady_clock::now();
   do {
     check_(peer, std::chrono::steady_clock::now() - start);
-  } while (!arena_.wait(lane, peer, rank_, value, kCheckEvery));
+  } while (!arena_.wait(count, peer, rank_, value, kCheckEvery));
 }
 
 }  // namespace ttnn_ccl::cpu

@@ -22,6 +22,8 @@ struct RankCall {
   /// The program's rank r is the arena's first_peer + r * peer_stride.
   int first_peer;
   int peer_stride;
+  /// Those that a barrier has stood in for: the signal and the wait that say "I have begun".
+  int steps_done;
 
   std::byte* shard(const Location& at) const {
     return (at.buffer == Buffer::Input ? inputs : outputs)[at.rank];
@@ -41,11 +43,12 @@ class RankRunner {
                                     std::int64_t elements);
 
   /// Runs the part of `launch` that belongs to `device`. With `spans_mesh`, the arena's ranks are
-  /// the mesh's devices, and else those of this group.
+  /// the mesh's devices, which have just passed a barrier. Else they are those of this group.
   void run(const Launch& launch, int device, bool spans_mesh);
 
-  /// Waits for all ranks of the arena. The next call may then group them in another way.
-  void barrier();
+  /// Raises this rank's flag to `value`, and waits for those of all ranks of the arena. The next
+  /// call may then group them in another way.
+  void barrier(std::span<std::uint64_t* const> flags, std::uint64_t value);
 
  private:
   void run(const RankCall& call);
@@ -55,6 +58,7 @@ class RankRunner {
   void run_round(const RankCall& call, int lane, std::int64_t piece, std::int64_t piece_length);
   void signal(int lane, int peer);
   void wait(int lane, int peer);
+  void wait_for(std::uint64_t& count, int peer, std::uint64_t value);
 
   Arena arena_;
   int rank_;

@@ -43,8 +43,6 @@ std::unique_ptr<Transport> make_ipc_transport(shm::Group& /*group*/, int /*gpu*/
   fail(why_unusable());
 }
 
-void refuse_capture(std::string_view /*op*/, int /*gpu*/, Stream /*stream*/) {
-  fail(why_unusable());
-}
+bool is_capturing(int /*gpu*/, Stream /*stream*/) { fail(why_unusable()); }
 
 }  // namespace ttnn_ccl::cuda

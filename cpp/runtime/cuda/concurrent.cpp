@@ -61,7 +61,9 @@ class ConcurrentTransport final : public Transport {
         several_launches_(true),
         first_device_(peers.options().rank),
         is_one_of_several_processes_(true),
-        timeout_(peers.options().timeout + std::chrono::seconds(10)),
+        timeout_(
+            std::max<std::chrono::milliseconds>(peers.options().timeout, std::chrono::hours(1)) +
+            std::chrono::seconds(10)),
         workspace_({peers.gpu()}, &peers),
         launcher_({peers.gpu()}, 1) {}
 

@@ -54,7 +54,7 @@ std::unique_ptr<Transport> make_concurrent_transport(const std::vector<int>& gpu
 /// For this process's rank of `group`. All ranks must call this together.
 std::unique_ptr<Transport> make_ipc_transport(shm::Group& group, int gpu);
 
-/// Throws, in the name of `op`, if a graph is being captured on `stream`.
-void refuse_capture(std::string_view op, int gpu, Stream stream);
+/// Whether a graph is being captured on `stream`.
+bool is_capturing(int gpu, Stream stream);
 
 }  // namespace ttnn_ccl::cuda

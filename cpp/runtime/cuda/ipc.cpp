@@ -72,12 +72,9 @@ class IpcTransport final : public Transport {
 
 }  // namespace
 
-void refuse_capture(std::string_view op, int gpu, Stream stream) {
+bool is_capturing(int gpu, Stream stream) {
   const DeviceGuard guard(gpu);
-  if (!is_capturing(static_cast<cudaStream_t>(stream))) return;
-  fail(op,
-       ": a CUDA graph cannot hold a call between processes, which agree on each one; run it "
-       "outside the capture");
+  return is_capturing(static_cast<cudaStream_t>(stream));
 }
 
 std::unique_ptr<Transport> make_ipc_transport(shm::Group& group, int gpu) {

@@ -127,9 +127,9 @@ std::string Peers::find_failure(Clock::duration stuck_for) const {
         is_behind(load(counts(rank).rounds), load(own.rounds)))
       late = rank;
   }
-  if (stuck_for < options().timeout) return {};
+  if (stuck_for < group_.timeout()) return {};
   return concat(late < 0 ? "a peer" : concat("rank ", late), "'s GPU did not answer within ",
-                options().timeout.count(), " ms");
+                group_.timeout().count(), " ms");
 }
 
 void Peers::watch(std::function<void()> abandon) {

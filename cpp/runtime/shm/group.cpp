@@ -7,6 +7,7 @@
 #include "core/error.hpp"
 #include "kernels/cpu/kernels.hpp"
 #include "runtime/fork.hpp"
+#include "runtime/shm/mailbox.hpp"
 
 namespace ttnn_ccl::shm {
 
@@ -17,20 +18,33 @@ struct Group::Failure {
   std::uint32_t reporter;  // The rank whose reason counts, plus one.
 };
 
+/// What a rank shows the others for one call. The line that they wait on brings what they compare.
+struct alignas(kLineBytes) Group::Post {
+  std::uint64_t flag;
+  Header header;
+  // With room for the kernels' prefetches, which would otherwise take the next post's lines.
+  alignas(kLineBytes) std::byte enclosure[kEnclosureBytes + kernels::cpu::kPrefetchBytes];
+  static_assert(sizeof flag + offsetof(Header, word_count) == kLineBytes);
+};
+
 struct Group::RankState {
-  Header headers[2];  // In turn: a rank may write its next while others still read this one.
+  Post posts[2];  // In turn: a rank may write its next while others still read this one.
   alignas(kLineBytes) std::uint64_t calls_left;
   char reason[1024];
 };
 
-/// The GPUs' pages, the failure, the ranks' states, the arena.
+/// The GPUs' pages, the failure, the ranks' states, the mailboxes, the arena.
 struct Group::Layout {
   static constexpr std::int64_t kGpuBytes = std::int64_t{64} << 10;  // The largest kind of page.
   static constexpr std::int64_t kStates = kGpuBytes + kLineBytes;
   static_assert(kMaxDevices * kLineBytes <= kGpuBytes);
 
-  static std::int64_t arena_offset(int size) {
+  static std::int64_t mailboxes_offset(int size) {
     return kStates + size * static_cast<std::int64_t>(sizeof(RankState));
+  }
+
+  static std::int64_t arena_offset(int size) {
+    return mailboxes_offset(size) + Mailbox::bytes(size);
   }
 
   /// Direct programs have a slot for each rank. Pieces this short stay in the cores' caches.
@@ -49,12 +63,23 @@ std::int64_t Group::segment_bytes(int size) {
 
 Group::Group(int descriptor, GroupOptions options)
     : options_(std::move(options)),
+      timeout_(options_.timeout),
       segment_(descriptor, segment_bytes(options_.size), options_.rank),
       arena_(segment_.data() + Layout::arena_offset(options_.size), Layout::arena(options_.size),
              options_.cores),
-      runner_(arena_, options_.rank, [this](int peer, auto waited) { check_on(peer, waited); }) {}
+      runner_(arena_, options_.rank, [this](int peer, auto waited) { check_on(peer, waited); }) {
+  for (int turn = 0; turn < 2; ++turn) {
+    for (int rank = 0; rank < options_.size; ++rank) {
+      flags_[turn].push_back(&state_of(rank).posts[turn].flag);
+    }
+  }
+}
 
 std::span<std::byte> Group::gpu_pages() const { return {segment_.data(), Layout::kGpuBytes}; }
+
+std::byte* Group::mailbox_memory() const {
+  return segment_.data() + Layout::mailboxes_offset(options_.size);
+}
 
 Group::Failure& Group::failure() const {
   return *reinterpret_cast<Failure*>(segment_.data() + Layout::kGpuBytes);
@@ -64,14 +89,23 @@ Group::RankState& Group::state_of(int rank) const {
   return reinterpret_cast<RankState*>(segment_.data() + Layout::kStates)[rank];
 }
 
-Header& Group::header_of(int rank) const { return state_of(rank).headers[calls_ % 2]; }
+Header& Group::header_of(int rank) const { return state_of(rank).posts[calls_ % 2].header; }
+
+std::byte* Group::enclosure_of(int rank) const {
+  return state_of(rank).posts[calls_ % 2].enclosure;
+}
+
+std::byte* Group::next_enclosure() const {
+  throw_if_poisoned();  // After a barrier that has failed, a peer may still be reading it.
+  return state_of(options_.rank).posts[(calls_ + 1) % 2].enclosure;
+}
 
 void Group::agree(const Signature& signature, std::span<const std::int64_t> words) {
   throw_if_poisoned();
   current_ = signature;
   ++calls_;
   header_of(options_.rank).set(signature, calls_ + skipped_, words);
-  runner_.barrier();
+  runner_.barrier(flags_[calls_ % 2], calls_);
   for (int rank = 1; rank < options_.size; ++rank) {
     if (header_of(rank).matches(header_of(0))) continue;
     give_up(describe_mismatch(header_of(0), header_of(rank), rank));
@@ -97,9 +131,9 @@ void Group::check_on(int peer, std::chrono::steady_clock::duration waited) const
     }
     give_up(concat(current_.op.data(), ": rank ", rank, " has died or left the group"));
   }
-  if (waited < options_.timeout) return;
+  if (waited < timeout()) return;
   give_up(concat(current_.op.data(), ": rank ", arena_.find_straggler(peer),
-                 " did not answer within ", options_.timeout.count(), " ms"));
+                 " did not answer within ", timeout().count(), " ms, the timeout of this call"));
 }
 
 void Group::poison(const std::string& reason) const {

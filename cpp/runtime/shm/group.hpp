@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <chrono>
 #include <functional>
@@ -29,12 +30,16 @@ struct GroupOptions {
 /// fail. One thread at a time may make calls; any may ask about a failure or report one.
 class Group {
  public:
+  static constexpr std::int64_t kEnclosureBytes = 4096;
+
   static std::int64_t segment_bytes(int size);
 
   /// All ranks must have made theirs before any of them makes a call.
   Group(int descriptor, GroupOptions options);
 
   const GroupOptions& options() const { return options_; }
+  std::chrono::milliseconds timeout() const { return timeout_; }
+  void set_timeout(std::chrono::milliseconds timeout) { timeout_ = timeout; }
   cpu::RankRunner& runner() { return runner_; }
 
   /// A barrier at which the ranks compare their signatures, and which throws unless all are equal.
@@ -42,6 +47,9 @@ class Group {
   void agree(const Signature& signature, std::span<const std::int64_t> words = {});
   /// What `rank` gave to that. They are valid until this rank's next barrier.
   std::span<const std::int64_t> words_of(int rank) const;
+  /// Room for data that goes with this rank's next call, and what went with a rank's current one.
+  std::byte* next_enclosure() const;
+  std::byte* enclosure_of(int rank) const;
   /// After this, the others no longer need this process for the call that it last agreed on.
   void leave_call();
   void skip_call() { ++skipped_; }
@@ -56,8 +64,12 @@ class Group {
   /// Whole pages of zeros, with a cache line for each rank, that GPUs may map.
   std::span<std::byte> gpu_pages() const;
 
+  /// Zeros, for the ranks' Mailboxes.
+  std::byte* mailbox_memory() const;
+
  private:
   struct Failure;
+  struct Post;
   struct RankState;
   struct Layout;
 
@@ -67,9 +79,11 @@ class Group {
   void check_on(int peer, std::chrono::steady_clock::duration waited) const;
 
   GroupOptions options_;
+  std::atomic<std::chrono::milliseconds> timeout_;
   Segment segment_;
   cpu::Arena arena_;
   cpu::RankRunner runner_;
+  std::array<std::vector<std::uint64_t*>, 2> flags_;  // Of the posts, by turn and rank.
   Signature current_;
   std::uint64_t calls_ = 0;
   std::atomic<std::uint64_t> skipped_ = 0;

@@ -35,14 +35,18 @@ int Segment::create(std::int64_t bytes) {
   return descriptor;
 }
 
+std::byte* Segment::map(int descriptor, std::int64_t bytes) {
+  void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
+  require(mapped != MAP_FAILED, "map", descriptor);
+  return static_cast<std::byte*>(mapped);
+}
+
 Segment::Segment(int descriptor, std::int64_t bytes, int rank)
     : descriptor_(descriptor), bytes_(bytes) {
   const struct flock lock = lock_of(rank);
   require(fcntl(descriptor, F_SETFD, FD_CLOEXEC) == 0 && fcntl(descriptor, F_SETLK, &lock) == 0,
           "lock", descriptor);
-  void* mapped = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, 0);
-  require(mapped != MAP_FAILED, "map", descriptor);
-  data_ = static_cast<std::byte*>(mapped);
+  data_ = map(descriptor, bytes);
 }
 
 Segment::~Segment() {

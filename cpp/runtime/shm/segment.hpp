@@ -12,6 +12,9 @@ class Segment {
   /// A descriptor of `bytes` zeros, for the caller to hand to the others.
   static int create(std::int64_t bytes);
 
+  /// Maps such a file. It closes `descriptor` only if it throws.
+  static std::byte* map(int descriptor, std::int64_t bytes);
+
   /// Takes `descriptor` over. This process must hold no other for the same memory.
   Segment(int descriptor, std::int64_t bytes, int rank);
   ~Segment();

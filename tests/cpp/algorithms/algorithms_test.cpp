@@ -120,8 +120,10 @@ TEST(ZeroCopy, LoadsTheLinksAsTheStagedProgramDoesAndHasNoSlots) {
                              {Broadcast, Direct, n, 1, n / 2},
                              {PointToPoint, Direct, n, 1, n - 1, 0}});
     for (const ProgramKey& key : keys) {
-      EXPECT_EQ(VerifiedProgram(build_program(zero_copy(key))).program().slots, 0) << key;
-      EXPECT_EQ(traffic(zero_copy(key)), traffic(key)) << key;
+      for (const ProgramKey& form : {zero_copy(key), zero_copy(key, true)}) {
+        EXPECT_EQ(VerifiedProgram(build_program(form)).program().slots, 0) << form;
+        EXPECT_EQ(traffic(form), traffic(key)) << form;
+      }
     }
   }
 }

@@ -25,4 +25,14 @@ class Delay {
   Delay& operator=(const Delay&) = delete;
 };
 
+/// While it lives, threads can be the ranks of a group of processes. Each file is mapped only once,
+/// so ThreadSanitizer sees that they touch the same memory, and no rank is taken for dead.
+class ThreadsAsProcesses {
+ public:
+  ThreadsAsProcesses();
+  ~ThreadsAsProcesses();
+  ThreadsAsProcesses(const ThreadsAsProcesses&) = delete;
+  ThreadsAsProcesses& operator=(const ThreadsAsProcesses&) = delete;
+};
+
 }  // namespace ttnn_ccl::test

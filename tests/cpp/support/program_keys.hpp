@@ -13,8 +13,9 @@ inline std::vector<ProgramKey> keys_for(Algorithm algorithm, int size) {
           {Collective::AllReduce, algorithm, size}};
 }
 
-inline ProgramKey zero_copy(ProgramKey key) {
+inline ProgramKey zero_copy(ProgramKey key, bool pulls = false) {
   key.zero_copy = true;
+  key.pulls = pulls;
   return key;
 }
 
@@ -26,6 +27,7 @@ inline std::vector<ProgramKey> all_keys(int size) {
     for (const ProgramKey& key : keys_for(algorithm, size)) keys.push_back(key);
   }
   for (const ProgramKey& key : keys_for(Direct, size)) keys.push_back(zero_copy(key));
+  keys.push_back(zero_copy({Collective::AllGather, Direct, size}, true));
   return keys;
 }
 

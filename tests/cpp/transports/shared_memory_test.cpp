@@ -22,7 +22,18 @@ using namespace std::chrono_literals;
 
 /// One rank's end of the transport.
 struct Group {
-  FlatCall floats() { return {*row, DType::Float32, host}; }
+  void all_reduce(Part data, ReduceType op) {
+    run_flat(
+        {.kind = FlatCall::Kind::AllReduce, .name = "all_reduce", .outputs = {&data, 1}, .op = op},
+        *row, host);
+  }
+  void all_gather(Part input, std::span<const Part> outputs) {
+    run_flat({.kind = FlatCall::Kind::AllGather,
+              .name = "all_gather",
+              .inputs = {&input, 1},
+              .outputs = outputs},
+             *row, host);
+  }
   void barrier() const { transport->exchange(Signature("barrier"), {}); }
 
   std::shared_ptr<Transport> transport;
@@ -63,14 +74,14 @@ TEST(SharedMemory, SumOverManyRoundsAndGatherUnequalParts) {
   const auto body = [](Group& group, int rank) {
     std::vector<float> values(300'001);
     std::iota(values.begin(), values.end(), static_cast<float>(rank));
-    group.floats().all_reduce(part_of(values), ReduceType::Sum);
+    group.all_reduce(part_of(values), ReduceType::Sum);
     for (std::size_t i = 0; i < values.size(); ++i) ASSERT_EQ(values[i], 3 * i + 3) << i;
 
     std::vector<float> own(rank, static_cast<float>(rank));
     std::vector<float> all(3);
     const std::span whole(all);
     const std::vector<Part> parts{{}, part_of(whole.last(1)), part_of(whole.first(2))};
-    group.floats().all_gather(part_of(own), parts);
+    group.all_gather(part_of(own), parts);
     EXPECT_EQ(all, (std::vector<float>{2, 2, 1}));
   };
   EXPECT_EQ(on_ranks(3, body), 3);
@@ -124,7 +135,7 @@ TEST(SharedMemory, AMismatchWritesNothingAndPoisonsTheGroup) {
   const auto body = [](Group& group, int rank) {
     std::vector<float> values{1, 2};
     const auto call = [&] {
-      group.floats().all_reduce(part_of(values), rank == 0 ? ReduceType::Sum : ReduceType::Max);
+      group.all_reduce(part_of(values), rank == 0 ? ReduceType::Sum : ReduceType::Max);
     };
     EXPECT_TRUE(throws<CommunicationError>(call, "rank 1 called all_reduce(2 x float32, Max"));
     EXPECT_EQ(values, (std::vector<float>{1, 2}));

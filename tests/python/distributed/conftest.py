@@ -1,6 +1,8 @@
 import pytest
 from ranks import Ranks
 
+from ttnn_ccl.distributed._adapter import build
+
 ENVIRONMENTS = {
     "auto": {"TTNN_CCL_TRANSPORT": "auto"},
     "torch": {"TTNN_CCL_TRANSPORT": "torch"},
@@ -15,6 +17,12 @@ ENVIRONMENTS = {
         "NCCL_IB_DISABLE": "1",
     },
 }
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _built_backend():
+    """So that no test's patience has to cover the build."""
+    build()
 
 
 @pytest.fixture(scope="session")

@@ -88,17 +88,20 @@ class Call:
     def length(self, part):
         return self.rows * ((part + 1) % 3) + part // 3 if self.is_unequal else self.rows
 
+    def empty(self, *shape):
+        return torch.empty(shape, dtype=self.dtype, device=self.device)
+
     def place(self, values):
         """A copy on the device, in this call's layout."""
-        rows, options = len(values), {"dtype": self.dtype, "device": self.device}
+        rows = len(values)
         if self.layout == "offset":
-            room = torch.empty(rows * WIDTH + 1, **options)[1:].view(rows, WIDTH)
+            room = self.empty(rows * WIDTH + 1)[1:].view(rows, WIDTH)
         elif self.layout == "columns":
-            room = torch.empty(rows, 2 * WIDTH, **options)[:, ::2]
+            room = self.empty(rows, 2 * WIDTH)[:, ::2]
         elif self.layout == "transposed":
-            room = torch.empty(WIDTH, rows, **options).t()
+            room = self.empty(WIDTH, rows).t()
         else:
-            room = torch.empty(rows, WIDTH, **options)
+            room = self.empty(rows, WIDTH)
         return room.copy_(values)
 
     def blank(self, like):
@@ -251,7 +254,7 @@ FORMS = REDUCING + MOVING
 @contextlib.contextmanager
 def without_gloo(group=None):
     """Fails if gloo, under the group, made a call."""
-    gloo = (group or dist.group.WORLD)._get_backend(torch.device("cpu"))
+    gloo = (group or dist.group.WORLD)._get_backend(torch.device("cpu")).for_cpu
     before = gloo._get_sequence_number_for_group()
     yield
     assert gloo._get_sequence_number_for_group() == before, "a call went to gloo"

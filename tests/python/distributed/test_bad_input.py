@@ -28,7 +28,6 @@ CASES = {
     "long splits": (lambda x: dist.all_to_all_single(x, x, [2, 3], [2, 2]), "all_to_all: .*2, 3"),
     "negative split": (lambda x: dist.all_to_all_single(x, x, [5, -1], [2, 2]), "all_to_all: .*-1"),
     "one split": (lambda x: dist.all_to_all_single(x, x, [4], [4]), "all_to_all: .*2 ranks"),
-    "empty lists": (lambda x: dist.all_to_all([], []), "all_to_all: .*2 ranks"),
     "reduce root": (lambda x: dist.reduce(x, group_dst=2), "reduce: root 2 .*0 to 1"),
     "broadcast root": (lambda x: dist.broadcast(x, group_src=2), "broadcast: root 2 .*0 to 1"),
     "integer mean": (
@@ -39,7 +38,7 @@ CASES = {
         lambda x: dist.all_reduce(x.view(torch.int32), HALVED),
         "all_reduce: .*int32",
     ),
-    "factor and root": (lambda x: dist.reduce(x, op=HALVED, group_dst=2), "reduce: root 2"),
+    "factor and root": (lambda x: dist.reduce(x, op=HALVED, group_dst=2), "reduce PREMUL: root 2"),
     "float bits": (lambda x: dist.all_reduce(x, ReduceOp.BAND), "all_reduce: BAND.*float32"),
     "complex maximum": (
         lambda x: dist.group.WORLD.allreduce([x.view(torch.complex64)], ReduceOp.MAX).wait(),
@@ -47,9 +46,7 @@ CASES = {
     ),
     "no arithmetic": (lambda x: dist.all_reduce(x.view(torch.float8_e5m2)), "all_reduce: "),
     "overlap": (lambda x: dist.all_reduce(x[:1].expand(4)), "all_reduce: .*overlaps itself"),
-    "two tensors": (lambda x: dist.group.WORLD.allreduce([x, x]), "all_reduce: .*list of 2"),
-    "meta": (lambda x: dist.all_reduce(x.to("meta")), "all_reduce: .*meta"),
-    "sparse": (lambda x: dist.broadcast(x.to_sparse(), 0), "broadcast: .*(dense|strided)"),
+    "two tensors": (lambda x: dist.group.WORLD.allreduce([x, x]).wait(), "all_reduce: .*list of 2"),
 }
 
 

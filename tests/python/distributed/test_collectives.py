@@ -85,7 +85,7 @@ def _nothing_goes_to_gloo():
     with without_gloo():
         _check(FORMS, {"is_async": [False, True]})
     with pytest.raises(AssertionError, match="went to gloo"), without_gloo():
-        dist.gather(torch.ones(1), list(torch.ones(2, 1)) if dist.get_rank() == 0 else None)
+        dist.all_reduce(torch.ones(1).to_sparse())
 
 
 def test_nothing_goes_to_gloo(ranks):
@@ -130,6 +130,8 @@ def _odd_views():
     assert conjugates.tolist() == [1 - 2j] * size
     dist.group.WORLD.allreduce(conjugates.conj()).wait()
     assert conjugates.tolist() == [size * (1 - 2j)] * size
+    dist.all_reduce(conjugates.conj().imag)  # It is negated lazily.
+    assert conjugates.tolist() == [size - 2j * size * size] * size
 
     with torch.inference_mode():
         inferred = torch.ones(2, 2)

@@ -181,15 +181,11 @@ def _stuck(is_barrier):
     return started, outcome
 
 
-@pytest.mark.parametrize(
-    ("is_barrier", "expected"),
-    [(False, "rank 2 did not answer within 500 ms"), (True, "not all ranks came within")],
-    ids=["the group's", "a barrier's own"],
-)
-def test_a_stuck_rank_is_given_up_at_the_timeout(ranks, is_barrier, expected):
+@pytest.mark.parametrize("is_barrier", [False, True], ids=["the group's", "a barrier's own"])
+def test_a_stuck_rank_is_given_up_at_the_timeout(ranks, is_barrier):
     starts, outcomes = zip(*ranks(3).run(_stuck, is_barrier)[:2], strict=True)
     for message, ended in outcomes:
-        assert expected in message
+        assert "rank 2 did not answer within 500 ms" in message
         assert min(starts) + 0.5 <= ended < max(starts) + 0.5 + 2 * PROMPTLY
 
 

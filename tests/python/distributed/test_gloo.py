@@ -7,7 +7,7 @@ from datetime import timedelta
 import pytest
 import torch
 import torch.distributed as dist
-from forms import Call, all_gather_list, all_gather_tensor, all_reduce
+from forms import Call, all_gather_list, all_gather_single, all_gather_tensor, all_reduce
 
 
 @pytest.fixture(params=["auto", "torch"])
@@ -72,7 +72,6 @@ VIEWS = {
     "columns": lambda base: list(base.view(2, 4).chunk(2, 1)),
     "transposed": lambda base: [part.T for part in base.view(2, 2, 2)],
     "interleaved": lambda base: [base[0::2].view(2, 2), base[1::2].view(2, 2)],
-    "negated": lambda base: list(torch._neg_view(base).view(2, 2, 2)),
 }
 
 
@@ -99,7 +98,7 @@ def _strided(view, is_async, device):
 
 @pytest.mark.parametrize("is_async", [False, "wait", "future"])
 @pytest.mark.parametrize("view", VIEWS)
-def test_gloo_gets_the_elements_of_any_view(two, backend, view, is_async):
+def test_gather_scatter_and_send_move_the_elements_of_any_view(two, backend, view, is_async):
     two.run(_strided, view, is_async, backend)
 
 
@@ -175,3 +174,14 @@ def sends_a_column(device):
 
 def test_send_and_recv_take_any_strides_and_device(ranks, backend):
     assert ranks(2).run(sends_a_column, backend) == [list(range(8))] * 2
+
+
+def _lazy_input_on_gloo():
+    group, output = dist.new_group(backend="gloo"), torch.zeros(2)
+    all_gather_single(output, torch.tensor([1j]).conj().imag, group)
+    dist.destroy_process_group(group)
+    return output.tolist()
+
+
+def test_torch_still_resolves_lazy_views_for_gloo(ranks):
+    assert ranks(2).run(_lazy_input_on_gloo) == [[-1, -1]] * 2

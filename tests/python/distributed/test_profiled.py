@@ -6,7 +6,7 @@ import torch.distributed as dist
 from torch.profiler import ProfilerActivity, profile
 
 
-def _outermost_names(async_op):
+def _names(async_op):
     x, gathered = torch.ones(4), [torch.empty(4), torch.empty(4)]
     with profile(activities=[ProfilerActivity.CPU]) as profiler:
         for work in (
@@ -16,12 +16,12 @@ def _outermost_names(async_op):
         ):
             if async_op:
                 work.wait()
-    ours = [each for each in profiler.events() if each.name.startswith("ttnn_ccl::")]
-    return [each.name for each in ours if each.cpu_parent is None]
+    ours = [each for each in profiler.events() if each.name.startswith("ttnn_ccl:")]
+    return [each.name for each in ours]
 
 
 @pytest.mark.parametrize("transport", ["auto", "torch"])
 @pytest.mark.parametrize("async_op", [False, True])
 def test_each_call_appears_once_by_name(ranks, transport, async_op):
-    expected = ["ttnn_ccl::all_reduce", "ttnn_ccl::all_gather", "ttnn_ccl::all_to_all"]
-    assert ranks(2, transport).run(_outermost_names, async_op) == [expected, expected]
+    expected = ["ttnn_ccl:all_reduce", "ttnn_ccl:all_gather", "ttnn_ccl:all_to_all"]
+    assert ranks(2, transport).run(_names, async_op) == [expected, expected]

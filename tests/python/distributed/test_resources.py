@@ -100,9 +100,9 @@ def _join_behind_a_stranger():
 
     def gather_and_let_in(*arguments):
         values = exchange(*arguments)
-        if dist.get_rank() == 1 and not children:  # Rank 0 listens, and rank 1 has yet to connect.
+        if dist.get_rank() == 1 and isinstance(values[0], str):  # Rank 1 has yet to connect there.
             reading, writing = os.pipe()
-            children.append(os.fork() or _as_nobody(values[0][0], writing))
+            children.append(os.fork() or _as_nobody(values[0], writing))
             os.close(writing)
             assert os.read(reading, 16) == b"connected"
         return values
@@ -187,7 +187,6 @@ def test_a_rank_may_exit_right_after_its_last_call(count):
 
 EXITING = """
 import time, torch, torch.distributed as dist, ttnn_ccl.distributed
-ttnn_ccl.distributed._queue._EXIT_SECONDS = 1
 dist.init_process_group("ttnn_ccl")
 dist.all_reduce(torch.ones(2), async_op=True)
 dist.all_reduce(torch.ones(2), async_op=True)

@@ -10,28 +10,20 @@ import torch.distributed as dist
 from forms import without_gloo
 from torch import nn
 from torch.distributed.device_mesh import init_device_mesh
+from torch.profiler import ProfilerActivity, profile
 
 from ttnn_ccl.distributed import transport_of
 
 
 @contextlib.contextmanager
 def _our_calls(device):
-    """Counts what the default group asks of its transport."""
+    """Counts the calls that reach our backend, by the end of the block."""
     group, counts = dist.group.WORLD, Counter()
     assert transport_of(group, device) == {"cpu": "shm", "cuda": "cuda_ipc"}[device]
-    kind = type(group.transport)
-
-    def counting(name, method):
-        def counted(*arguments):
-            counts[name] += 1
-            return method(*arguments)
-
-        return counted
-
-    with pytest.MonkeyPatch.context() as patch, without_gloo():
-        for name in ("all_reduce", "all_gather", "reduce_scatter", "broadcast"):
-            patch.setattr(kind, name, counting(name, getattr(kind, name)))
+    with without_gloo(), profile(activities=[ProfilerActivity.CPU]) as profiler:
         yield counts
+    names = [each.name.partition("ttnn_ccl:")[2] for each in profiler.events()]
+    counts.update(filter(None, names))
 
 
 def _problem(device):
@@ -100,11 +92,11 @@ def _tensor_parallel(device):
     model, alone, batch = _problem(device)
     mesh = init_device_mesh(device, (dist.get_world_size(),))
     plan = {"0": parallel.ColwiseParallel(), "2": parallel.RowwiseParallel()}
-    parallel.parallelize_module(model, mesh, plan)  # It scatters the weights, through gloo.
+    parallel.parallelize_module(model, mesh, plan)
     with _our_calls(device) as counts:
         _loss(model, batch).backward()
-        assert counts["all_reduce"] > 0
         _assert_same_gradients(model, alone)
+    assert counts["all_reduce"] > 0
 
 
 WRAPPERS = [_ddp, _fsdp, _fsdp_with_a_divisor, _tensor_parallel]

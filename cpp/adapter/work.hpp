@@ -1,0 +1,207 @@
+// Waiting for a call, and raising its error in Python.
+#pragma once
+
+#include <c10/core/Event.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <pybind11/pybind11.h>
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include "adapter/operands.hpp"
+
+namespace ttnn_ccl::adapter {
+
+using Clock = std::chrono::steady_clock;
+using WorkPtr = c10::intrusive_ptr<c10d::Work>;
+using c10d::OpType;
+using std::chrono::milliseconds;
+
+inline c10::Stream current_stream(at::Device gpu) {
+  return c10::impl::VirtualGuardImpl(gpu.type()).getStream(gpu);
+}
+
+/// Throws `error` as a Python exception, which torch passes on unchanged.
+[[noreturn]] inline void raise(const Endpoint& endpoint, const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const c10::Error&) {
+    throw;
+  } catch (...) {
+    const pybind11::gil_scoped_acquire held;
+    endpoint.set_python_error(error);
+    throw pybind11::error_already_set();
+  }
+}
+
+/// Returns whether `is_done()` came true within `patience`. Ctrl-C ends the wait, and the group.
+template <class IsDone>
+bool wait_until(Endpoint& endpoint, int rank, std::unique_lock<std::mutex>& lock,
+                std::condition_variable& changed, std::optional<milliseconds> patience,
+                const IsDone& is_done) {
+  constexpr milliseconds kCheckEvery{50};
+  const auto deadline = patience ? Clock::now() + *patience : Clock::time_point::max();
+  while (!changed.wait_until(lock, std::min(deadline, Clock::now() + kCheckEvery), is_done)) {
+    if (Clock::now() >= deadline) return false;
+    lock.unlock();
+    try {
+      endpoint.check_signals();
+    } catch (const std::exception& error) {
+      const std::string what = error.what();
+      endpoint.poison(concat("rank ", rank, " failed: ", what.substr(0, what.find('\n'))));
+      raise(endpoint, std::current_exception());
+    }
+    lock.lock();
+  }
+  return true;
+}
+
+/// A point in the work on a GPU, for which other streams can wait.
+class StreamMark {
+ public:
+  explicit StreamMark(at::Device gpu) : gpu_(gpu), event_(gpu.type()) {
+    event_.record(current_stream(gpu));
+  }
+
+  bool is_reached() const { return event_.query(); }
+
+  /// A capture cannot wait for what is outside it, and starts on an idle GPU.
+  void block_current_stream(const Endpoint& endpoint) const {
+    if (!endpoint.is_capturing(gpu_.index())) event_.block(current_stream(gpu_));
+  }
+
+ private:
+  at::Device gpu_;
+  c10::Event event_;
+};
+
+/// A call that ends on another thread. On a GPU, waiting for it makes the current stream wait.
+class Work final : public c10d::Work {
+ public:
+  /// A call that nothing else bounds fails its group for this reason, after so long a wait.
+  struct Limit {
+    milliseconds patience;
+    std::string reason;
+  };
+
+  Work(std::shared_ptr<Endpoint> endpoint, int rank, c10d::OpType type, const char* title,
+       const Tensors& inputs, Tensors outputs)
+      : c10d::Work(rank, type, title, inputs),
+        endpoint_(std::move(endpoint)),
+        outputs_(std::move(outputs)) {
+    const Tensors& some = outputs_.empty() ? inputs : outputs_;
+    if (!some.empty() && some.front().is_cuda()) gpus_ = {some.front().device()};
+    future_ = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors(), gpus_);
+  }
+
+  void set_limit(Limit limit) { limit_ = std::move(limit); }
+
+  /// Ends every wait but those for the future. This and the next two need the call's stream.
+  void end(std::exception_ptr error, int source_rank = -1) {
+    source_rank_ = source_rank;
+    try {
+      if (!error && !gpus_.empty()) mark_.emplace(gpus_.front());
+    } catch (const c10::Error&) {
+      error = std::current_exception();
+    }
+    finish(error);
+  }
+
+  /// Runs the future's callbacks.
+  void end_future() {
+    try {
+      if (exception_) std::rethrow_exception(exception_);
+      future_->markCompleted(c10::IValue(outputs_));
+    } catch (const std::exception& cause) {
+      future_->setErrorIfNeeded(std::make_exception_ptr(
+          c10::DistBackendError({__func__, __FILE__, __LINE__}, cause.what())));
+    }
+  }
+
+  /// The same for a thread that must run no callback. It refuses if the future may have one.
+  bool try_end_future() {
+    const std::scoped_lock lock(future_mutex_);
+    if (!is_future_taken_) end_future();
+    return !is_future_taken_;
+  }
+
+  bool isCompleted() override {
+    return c10d::Work::isCompleted() && (!mark_ || mark_->is_reached());
+  }
+
+  bool wait(milliseconds timeout) override {
+    const bool has_timeout = timeout > milliseconds(0);
+    const auto patience = has_timeout ? std::optional(timeout)
+                          : limit_    ? std::optional(limit_->patience)
+                                      : std::nullopt;
+    std::unique_lock lock(mutex_);
+    if (!wait_until(*endpoint_, rank_, lock, cv_, patience, [&] { return completed_; })) {
+      lock.unlock();
+      const std::string reason =
+          limit_ && !has_timeout ? limit_->reason : "wait: the call has not ended";
+      const std::string message = concat(reason, " within ", patience->count(), " ms");
+      if (!has_timeout) endpoint_->poison(message);
+      raise(*endpoint_, std::make_exception_ptr(CommunicationError(message)));
+    }
+    lock.unlock();
+    if (exception_) raise(*endpoint_, exception_);
+    synchronize();
+    return true;
+  }
+
+  void synchronize() override {
+    if (c10d::Work::isCompleted() && mark_) mark_->block_current_stream(*endpoint_);
+    c10d::Work::synchronize();
+  }
+
+  Tensors result() override { return outputs_; }
+  int sourceRank() const override { return source_rank_; }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
+    const std::scoped_lock lock(future_mutex_);
+    is_future_taken_ = true;
+    return future_;
+  }
+
+ private:
+  std::shared_ptr<Endpoint> endpoint_;
+  Tensors outputs_;
+  std::vector<at::Device> gpus_;
+  c10::intrusive_ptr<c10::ivalue::Future> future_;
+  std::mutex future_mutex_;
+  bool is_future_taken_ = false;
+  std::optional<Limit> limit_;
+  std::optional<StreamMark> mark_;
+  std::atomic<int> source_rank_ = -1;
+};
+
+/// Several calls as one. `deliver` runs once, when they have ended.
+class JointWork final : public c10d::Work {
+ public:
+  using Works = std::vector<WorkPtr>;
+
+  explicit JointWork(Works parts, Tensors outputs = {}, std::function<void()> deliver = {})
+      : parts_(std::move(parts)), outputs_(std::move(outputs)), deliver_(std::move(deliver)) {}
+
+  bool isCompleted() override {
+    return std::all_of(parts_.begin(), parts_.end(),
+                       [](const auto& part) { return part->isCompleted(); }) &&
+           wait(kNoTimeout);
+  }
+
+  bool wait(milliseconds timeout) override {
+    const std::scoped_lock lock(mutex_);
+    if (has_waited_) return true;  // A second wait for one of gloo's receives would never end.
+    for (const auto& part : parts_) part->wait(timeout);
+    if (deliver_) deliver_();
+    return has_waited_ = true;
+  }
+
+  Tensors result() override { return outputs_; }
+  int sourceRank() const override { return parts_.front()->sourceRank(); }
+
+ private:
+  Works parts_;
+  Tensors outputs_;
+  std::function<void()> deliver_;
+  bool has_waited_ = false;
+};
+
+}  // namespace ttnn_ccl::adapter
