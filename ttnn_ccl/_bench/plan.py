@@ -14,7 +14,7 @@ from ttnn_ccl._bench.cases.collective import CollectiveCase
 from ttnn_ccl._bench.cases.fused import FusedCase
 from ttnn_ccl._bench.cases.reducer import ReducerCase
 from ttnn_ccl._bench.peers import mpi
-from ttnn_ccl._bench.settings import FUSED, RANK_PEERS, REDUCER, Peer, Settings
+from ttnn_ccl._bench.settings import FUSED, REDUCER, RIVALS_OF_RANKS, Peer, Settings
 from ttnn_ccl._bench.text import format_bytes
 
 _DTYPE = {"cpu": torch.float32, "cuda": torch.bfloat16}
@@ -101,7 +101,7 @@ def why_left_out(peer: str, cases: Sequence[Case], backend: str) -> str:
 
 def peers(settings: Settings, cases: Sequence[Case], backend: str) -> tuple[list[Peer], list[str]]:
     """The peers that will run, and a note on each that is left out."""
-    defaults = RANK_PEERS if settings.ranks else _PEERS[backend]
+    defaults = RIVALS_OF_RANKS if settings.ranks else _PEERS[backend]
     chosen, notes = [], []
     for peer in defaults if settings.peers is None else settings.peers:
         if set(peer.ops).isdisjoint(settings.op):

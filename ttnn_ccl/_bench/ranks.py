@@ -1,6 +1,7 @@
 """Measures the collectives across processes, through torch.distributed, beside gloo and MPI."""
 
-from collections.abc import Iterator, Sequence
+import importlib
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from datetime import timedelta
 from functools import partial
@@ -10,7 +11,7 @@ from typing import cast
 import torch
 import torch.distributed as dist
 
-from ttnn_ccl import ArgumentError, Error
+from ttnn_ccl import ArgumentError, Error, distributed
 from ttnn_ccl._bench import machine, memory, plan, timing
 from ttnn_ccl._bench.cases.collective import CollectiveCase
 from ttnn_ccl._bench.cases.rank import Operands
@@ -23,6 +24,7 @@ from ttnn_ccl._bench.report.results import Report, Row, make_row
 from ttnn_ccl._bench.settings import Peer, Settings
 from ttnn_ccl._bench.text import plural
 from ttnn_ccl._mesh.backends import default_backend, resolve_backend
+from ttnn_ccl.distributed._adapter import build
 
 _TIMEOUT_PER_RANK = timedelta(minutes=1)  # They may all be starting on one core.
 
@@ -37,11 +39,17 @@ def _start_open_mpi(ranks: int) -> str:
 
 
 def _formulations(
-    case: CollectiveCase, operands: Operands, peers: Sequence[Peer], gloo: dist.ProcessGroup
+    case: CollectiveCase,
+    operands: Operands,
+    peers: Sequence[Peer],
+    groups: Mapping[Peer, dist.ProcessGroup],
 ) -> dict[str, timing.Calls]:
-    calls: dict[str, timing.Calls] = {}
-    if Peer.GLOO in peers:
-        calls[Peer.GLOO] = {"tensor": operands.call_on(gloo)}
+    calls: dict[str, timing.Calls] = {
+        peer: {"tensor": operands.call_on(group)} for peer, group in groups.items() if peer in peers
+    }
+    if Peer.COPY in peers:
+        source = operands.input.new_zeros(case.count)
+        calls[Peer.COPY] = {"copy_": partial(torch.zeros_like(source).copy_, source)}
     if Peer.MPI in peers:
         x = operands.source
         out = torch.zeros_like(x) if case.is_all_reduce else operands.output
@@ -62,32 +70,30 @@ def _slowest(seconds: float) -> float:
 def _measure(
     case: CollectiveCase,
     place: torch.device,
-    peers: Sequence[Peer],
-    gloo: dist.ProcessGroup,
+    settings: Settings,
+    groups: Mapping[Peer, dist.ProcessGroup],
     workers: Sequence[Worker],
 ) -> Row:
-    operands = Operands(case, dist.get_rank(), place)
-    ours = operands.call_on(None)  # Ours is the default group.
-    theirs = _formulations(case, operands, peers, gloo)
+    operands = Operands(case, dist.get_rank(), place, settings.shared)
+    ours = operands.call_on(None, settings.direct)  # Ours is the default group.
+    theirs = _formulations(case, operands, settings.peers or (), groups)
     theirs |= {worker.name: worker.formulations(case) for worker in workers}
     seconds = timing.median_seconds(timing.side_by_side({"auto": ours}, theirs), place, _slowest)
     wrong = torch.tensor([operands.count_wrong(ours)])
-    dist.all_reduce(wrong, group=gloo)  # Not through the group that is being checked.
+    dist.all_reduce(wrong, group=groups[Peer.GLOO])  # Not through the group that is being checked.
     return make_row(case, "auto", {"eager": seconds}, int(wrong))
 
 
 def run_rank(
     cases: Sequence[CollectiveCase],
     places: Sequence[torch.device],
-    peers: Sequence[Peer],
+    settings: Settings,
     others: Sequence[mpi.OtherMpi],
     rank: int,
     folder: Path,
 ) -> Iterator[Row | Report]:
     """Yields a row for each case, and then the rest of the report."""
-    from ttnn_ccl import distributed  # It registers the backend, which only the ranks need.
-
-    ranks, place = len(places), places[rank]
+    ranks, place, peers = len(places), places[rank], settings.peers or ()
     torch.set_num_threads(1)
     if place.type == "cuda":
         torch.cuda.set_device(place)
@@ -95,14 +101,19 @@ def run_rank(
     versions |= {other.name: other.version for other in others}
     store, timeout = f"file://{folder / 'store'}", ranks * _TIMEOUT_PER_RANK
     dist.init_process_group("ttnn_ccl", store, timeout, world_size=ranks, rank=rank)
-    gloo = dist.new_group(backend="gloo", timeout=timeout)
+    groups = {Peer.GLOO: dist.new_group(backend="gloo", timeout=timeout)}
+    if Peer.FAKE in peers:
+        importlib.import_module("torch.testing._internal.distributed.fake_pg")  # Registers it.
+        groups[Peer.FAKE] = dist.new_group(backend="fake")
     workers = [other.connect(folder, rank) for other in others]
 
     for case in cases:
-        yield _measure(case, place, peers, gloo, workers)
+        yield _measure(case, place, settings, groups, workers)
     used = {
         "backend": place.type,
         "ranks": ranks,
+        "calls": "direct" if settings.direct else "torch.distributed",
+        "tensors": "shared" if settings.shared else "ordinary",
         "transport": distributed.transport_of(device=place),
         "open_mpi": versions.get(Peer.MPI),
     }
@@ -141,7 +152,8 @@ def run(settings: Settings) -> Report:
         if reason := plan.why_left_out(other.name, cases, places[0].type):
             raise ArgumentError(f"bench: {other.name} cannot be a peer: {reason}")
 
-    job = partial(run_rank, cases, places, peers, others)
+    build()  # Here, so that its message and its errors show.
+    job = partial(run_rank, cases, places, replace(settings, peers=tuple(peers)), others)
     mpiexec = mpi.find_open_mpi() if Peer.MPI in peers else None
     with launch(job, len(places), mpiexec, others) as results:
         rows = with_progress(lambda _: [next(results)], cases)

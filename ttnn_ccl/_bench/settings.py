@@ -24,6 +24,8 @@ class Peer(str, Enum):
     PER_UPDATE = "all_reduce and add"
     GLOO = "gloo"
     MPI = "Open MPI"
+    FAKE = "torch's fake backend"
+    COPY = "a plain copy"
 
     __str__ = str.__str__
 
@@ -36,7 +38,9 @@ class Peer(str, Enum):
         return (REDUCER,) if self is Peer.PER_UPDATE else COLLECTIVES
 
 
-RANK_PEERS = (Peer.GLOO, Peer.MPI)  # The others are peers of a mesh.
+RIVALS_OF_RANKS = (Peer.GLOO, Peer.MPI)
+YARDSTICKS = (Peer.FAKE, Peer.COPY)  # They exchange nothing.
+RANK_PEERS = (*RIVALS_OF_RANKS, *YARDSTICKS)  # The others are peers of a mesh.
 
 
 @dataclass(frozen=True)
@@ -48,6 +52,8 @@ class Settings:
     mesh: MeshShape | None = None
     execution: str | None = None
     ranks: int | None = None
+    direct: bool = False
+    shared: bool = False
     sizes: tuple[int, ...] | None = None
     min: int | None = None
     max: int | None = None

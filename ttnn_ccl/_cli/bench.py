@@ -75,6 +75,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--dim", choices=("first", "last"), help="to gather or scatter (default: first)")
     add("--row-bytes", type=byte_size, help="a device's part of a row (default: 2KiB)")
+    add("--direct", action="store_true", help="with --ranks, use ttnn_ccl.distributed's own calls")
+    add("--shared", action="store_true", help="with --ranks, use tensors from its empty()")
     add("--form", choices=("mesh", "list"), help="a mesh tensor, or torch tensors (default: mesh)")
 
     add = parser.add_argument_group(FUSED).add_argument
@@ -146,9 +148,12 @@ def _check_options_apply(given: dict[str, Any], settings: Settings) -> None:
         if peer in RANK_PEERS and not settings.ranks:
             raise ArgumentError(f"bench: {flag} needs processes; give --ranks")
         if peer not in RANK_PEERS and settings.ranks:
-            raise ArgumentError(f"bench: {flag} does not apply to --ranks; use gloo, mpi")
-    if settings.mpi and not settings.ranks:
-        raise ArgumentError("bench: --mpi needs processes; give --ranks")
+            raise ArgumentError(
+                f"bench: {flag} does not apply to --ranks; use gloo, mpi, fake, copy"
+            )
+    for name in ("mpi", "direct", "shared"):
+        if name in given and not settings.ranks:
+            raise ArgumentError(f"bench: {_flag(name)} needs processes; give --ranks")
     if settings.mpi and "peers" in given and "--peers mpi" not in named:
         raise ArgumentError("bench: --mpi came with --peers that leave MPI out; add mpi to them")
 

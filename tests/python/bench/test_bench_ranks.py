@@ -19,8 +19,9 @@ from ttnn_ccl._bench import ranks, timing
 from ttnn_ccl._bench.launch import launch
 from ttnn_ccl._bench.peers import mpi
 from ttnn_ccl._bench.ranks import run_rank
-from ttnn_ccl._bench.settings import COLLECTIVES
+from ttnn_ccl._bench.settings import COLLECTIVES, Peer
 from ttnn_ccl._cli import main
+from ttnn_ccl.distributed import _direct
 
 MPIEXEC = mpi.find_open_mpi()
 needs_mpi = pytest.mark.skipif(not MPIEXEC, reason="needs openmpi and mpi4py")
@@ -58,6 +59,11 @@ def _with_a_wrong_bit_on_the_last_rank(*job):
             tensor.view(torch.int16)[-1:].bitwise_xor_(1)
 
     dist.all_reduce = spoilt
+    return _quickly(*job)
+
+
+def _without_torchs_wrapper(*job):
+    _direct.dist = _direct.torch_all_gather = _direct.torch_reduce_scatter = None
     return _quickly(*job)
 
 
@@ -112,6 +118,16 @@ def test_two_ranks_beside_their_peers(monkeypatch, capsys, backend, peers):
             summary = summaries[peer, from_size]
             assert summary["geometric_mean"] == pytest.approx(statistics.geometric_mean(ratios))
             assert summary["worst"] == pytest.approx(min(ratios))
+
+
+def test_direct_calls_on_shared_tensors_beside_the_floors(monkeypatch, capsys):
+    monkeypatch.setattr(ranks, "run_rank", _without_torchs_wrapper)
+    command = "bench --ranks 2 --backend cpu --sizes 4K --direct --shared --peers fake,copy --json"
+    assert main(command.split()) == 0
+    results = json.loads(capsys.readouterr().out)
+    assert (results["settings"]["calls"], results["settings"]["tensors"]) == ("direct", "shared")
+    rows = [(row["wrong"], set(row["timings"]["eager"]["peers"])) for row in results["rows"]]
+    assert rows == [(0, {Peer.FAKE, Peer.COPY})] * len(COLLECTIVES)
 
 
 @needs_mpi
@@ -183,6 +199,8 @@ def test_a_failure_after_the_last_result_is_a_warning(capsys):
         ("--ranks 2 --topology ring", "--topology does not apply to --ranks"),
         ("--ranks 2 --op all_reduce_fused", "all_reduce_fused does not apply to --ranks"),
         ("--ranks 2 --op reducer", "--op reducer does not apply to --ranks"),
+        ("--direct", "--direct needs processes"),
+        ("--shared", "--shared needs processes"),
         ("--mpi python", "--mpi needs processes"),
         ("--ranks 2 --peers gloo --mpi python", "add mpi to them"),
         ("--ranks 2 --peers none --mpi python", "add mpi to them"),

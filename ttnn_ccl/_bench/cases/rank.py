@@ -5,10 +5,11 @@ from functools import partial
 import torch
 import torch.distributed as dist
 
-from ttnn_ccl import ReduceType
+from ttnn_ccl import ReduceType, distributed
 from ttnn_ccl._bench.cases.collective import CollectiveCase
 from ttnn_ccl._bench.cases.reference import count_wrong, poison
 from ttnn_ccl._bench.timing import Call
+from ttnn_ccl.distributed._direct import torch_all_gather, torch_reduce_scatter
 
 _TORCH_OPS = {
     ReduceType.Sum: dist.ReduceOp.SUM,
@@ -25,29 +26,33 @@ class Operands:
     For all_reduce they are one tensor. all_gather's input is its place in the output, as in FSDP.
     """
 
-    def __init__(self, case: CollectiveCase, rank: int, place: torch.device) -> None:
+    def __init__(
+        self, case: CollectiveCase, rank: int, place: torch.device, is_shared: bool
+    ) -> None:
         self._case = case
+        empty = partial(
+            distributed.empty if is_shared else torch.empty, dtype=case.dtype, device=place
+        )
         # On the CPU, where every process draws the same numbers whatever its GPU.
         shards = case.random_shards(case.devices, torch.device("cpu"))
         self._values, self._expected = shards[rank], case.reference(shards)[rank]
-        self.input = self.output = self._values.to(place, copy=True)
+        self.input = self.output = empty(self._values.shape).copy_(self._values)
         if not case.is_all_reduce:
-            self.output = self.input.new_zeros(case.output_shape)
+            self.output = empty(case.output_shape).zero_()
         self.source = self.input  # For a gather that is not in place.
         if case.reduces:  # Only zeros stay as they are when summed in place again and again.
             self.input.zero_()
         else:
             self.input = self.output.chunk(case.devices)[rank].copy_(self.input)
 
-    def call_on(self, group: dist.ProcessGroup | None) -> Call:
+    def call_on(self, group: dist.ProcessGroup | None, is_direct: bool = False) -> Call:
         x, out, op = self.input, self.output, _TORCH_OPS[self._case.math_op]
         if self._case.is_all_reduce:
-            return partial(dist.all_reduce, x, op, group)
-        # torch 2.13 renamed these two, and warns of the old names.
+            return partial(distributed.all_reduce if is_direct else dist.all_reduce, x, op, group)
         if self._case.reduces:
-            scatter = getattr(dist, "reduce_scatter_single", None) or dist.reduce_scatter_tensor
+            scatter = distributed.reduce_scatter_tensor if is_direct else torch_reduce_scatter
             return partial(scatter, out, x, op, group)
-        gather = getattr(dist, "all_gather_single", None) or dist.all_gather_into_tensor
+        gather = distributed.all_gather_into_tensor if is_direct else torch_all_gather
         return partial(gather, out, x, group)
 
     def count_wrong(self, call: Call) -> int:

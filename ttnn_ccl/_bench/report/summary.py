@@ -5,7 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ttnn_ccl._bench.report.results import Report, Row, Timing
-from ttnn_ccl._bench.settings import Peer
+from ttnn_ccl._bench.settings import YARDSTICKS, Peer
 from ttnn_ccl._bench.text import format_bytes
 
 _FASTEST = "the fastest peer"
@@ -45,8 +45,8 @@ def _speedups(timing: Timing, mpis: Collection[str]) -> dict[str, float]:
         speedups[_BY_HAND_OR_JAX] = min(speedups[Peer.BY_HAND], speedups[Peer.JAX])
     if len(mpis) > 1:
         speedups[_BEST_MPI] = min(speedups[name] for name in mpis)
-    if speedups:
-        speedups[_FASTEST] = min(speedups.values())
+    if rivals := speedups.keys() - set(YARDSTICKS):
+        speedups[_FASTEST] = min(speedups[name] for name in rivals)
     return speedups
 
 
