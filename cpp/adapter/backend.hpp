@@ -186,7 +186,7 @@ class Backend : public c10d::Backend {
 
   WorkPtr barrier(const c10d::BarrierOptions& options) override {
     // Between hosts, the endpoint does not know what is still queued on the GPU.
-    if (!options.asyncOp) queue_.drain();
+    if (!options.asyncOp) queue_.drain(timeout_of(options));
     const int gpu = parts_.shares_memory ? -1 : last_gpu_.load();
     const auto stream =
         gpu < 0 ? std::nullopt
@@ -199,7 +199,7 @@ class Backend : public c10d::Backend {
   }
 
   void monitoredBarrier(const c10d::BarrierOptions& options, bool waits_for_all) override {
-    queue_.drain();
+    queue_.drain(timeout_of(options));
     parts_.for_cpu->monitoredBarrier(options, waits_for_all);
   }
 
@@ -207,6 +207,11 @@ class Backend : public c10d::Backend {
     return post(true, tensors, peer, tag);
   }
   WorkPtr recv(Tensors& tensors, int peer, int tag) override {
+    if (peer == Message::kAnyRank) {
+      const std::string message = concat("recv: rank ", peer, " is out of range; use 0 to ",
+                                         size_ - 1, ", or None for any");
+      raise(*parts_.endpoint, std::make_exception_ptr(ArgumentError(message)));
+    }
     return post(false, tensors, peer, tag);
   }
   WorkPtr recvAnysource(Tensors& tensors, int tag) override {
@@ -242,6 +247,9 @@ class Backend : public c10d::Backend {
   }
 
   void shutdown() override {
+    if (interrupted_endpoint == parts_.endpoint.get())
+      parts_.endpoint->poison(concat("rank ", rank_, " has destroyed the group during a call"));
+    queue_.drain();  // Unlike the next, it hears Ctrl-C.
     stop();
     recorder_.reset();
     parts_.for_gpu->shutdown();
@@ -256,6 +264,7 @@ class Backend : public c10d::Backend {
   /// A thread that is still in a call when the interpreter goes would abort the process.
   void prepare_for_exit() {
     for (CallQueue* queue : {&queue_, callbacks_.get()}) queue->stop(std::chrono::seconds(5));
+    if (parts_.endpoint->is_in_use()) return;  // By a daemon thread, for which no exit waits.
     try {
       parts_.endpoint->synchronize();  // Other ranks may be waiting for what is queued on the GPU.
     } catch (const Error&) {           // NOLINT(bugprone-empty-catch): nobody is left to tell
@@ -266,6 +275,10 @@ class Backend : public c10d::Backend {
   template <class Options>
   static int root_of(const Options& options) {
     return static_cast<int>(std::clamp<std::int64_t>(options.rootRank, INT_MIN, INT_MAX));
+  }
+
+  static std::optional<milliseconds> timeout_of(const c10d::BarrierOptions& options) {
+    return options.timeout > milliseconds(0) ? std::optional(options.timeout) : std::nullopt;
   }
 
   static const at::Tensor& only(std::string_view op, const Tensors& tensors) {
@@ -314,6 +327,11 @@ class Backend : public c10d::Backend {
 
   void count_call(const at::Tensor& output) {
     ++calls_;
+    if (queue_.is_late_callback()) {
+      refuse(std::make_exception_ptr(ArgumentError(
+          "a callback that makes calls must be attached to its future before the group's next call "
+          "is made; otherwise the ranks would run them in different orders")));
+    }
     if (output.defined() && output.is_cuda()) last_gpu_ = output.get_device();
   }
 
@@ -361,7 +379,7 @@ class Backend : public c10d::Backend {
           attempt(*endpoint, [&] { timeout->during(own, [&] { body(on, inputs, outputs); }); }));
       work->end_future();
     };
-    is_queued ? queue_.submit(all, job) : job();
+    is_queued ? queue_.submit(all, job, work) : job();
     if (!is_async) work->wait(kNoTimeout);
     if (coalesced_) coalesced_->push_back(work);
     return work;

@@ -4,7 +4,7 @@
 
 #include <c10/core/StreamGuard.h>
 
-#include <deque>
+#include <list>
 #include <thread>
 
 #include "adapter/work.hpp"
@@ -26,9 +26,14 @@ class CallQueue {
     return state_->is_stopped || serving == state_.get() || state_->endpoint->has_forked();
   }
 
+  /// Whether this is a callback that was attached after a later call had been made. On a rank whose
+  /// future had ended by then, its calls follow that one, and here they cannot.
+  bool is_late_callback() const { return is_overtaken && serving == state_.get(); }
+
   /// `job` must not throw. On a GPU it follows what the caller has queued, and keeps `tensors`
-  /// safe.
-  void submit(const Tensors& tensors, std::function<void()> job) {
+  /// safe. If it is a call, `work` is what it ends.
+  void submit(const Tensors& tensors, std::function<void()> job,
+              const c10::intrusive_ptr<Work>& work = {}) {
     std::optional<c10::Stream> stream;
     std::shared_ptr<StreamMark> queued;
     const std::scoped_lock lock(state_->mutex);
@@ -43,19 +48,29 @@ class CallQueue {
           cuda.recordDataPtrOnStream(tensor.storage().data_ptr(), *stream);
       }
     }
-    state_->jobs.push_back({std::move(job), stream, std::move(queued)});
+    if (work) keep_order(*work);
+    state_->jobs.push_back({work, std::move(job), stream, std::move(queued)});
     state_->is_drained = false;
     state_->changed.notify_all();
     if (!thread_) thread_ = std::make_unique<std::thread>(serve, state_);
   }
 
   /// Waits for the queued calls and their callbacks, so that a synchronous one may follow them.
-  void drain() {
+  /// The group fails if they outlast its `patience`.
+  void drain(std::optional<milliseconds> patience = {}) {
     if (state_->is_drained || must_run_inline()) return;
     std::unique_lock lock(state_->mutex);
-    wait_until(*state_->endpoint, state_->rank, lock, state_->changed, {},
-               [&] { return state_->jobs.empty(); });
-    if (state_->last_mark) state_->last_mark->block_current_stream(*state_->endpoint);
+    Endpoint& endpoint = *state_->endpoint;
+    if (!wait_until(endpoint, state_->rank, lock, state_->changed, patience,
+                    [&] { return state_->jobs.empty(); })) {
+      lock.unlock();
+      const std::string message =
+          within(concat("an earlier call of rank ", state_->rank, " has not ended"),
+                 patience.value_or(milliseconds()));
+      endpoint.poison(message);
+      raise(endpoint, std::make_exception_ptr(CommunicationError(message)));
+    }
+    if (state_->last_mark) state_->last_mark->block_current_stream(endpoint);
     state_->is_drained = true;
   }
 
@@ -81,6 +96,7 @@ class CallQueue {
 
  private:
   struct Job {
+    c10::intrusive_ptr<Work> work;
     std::function<void()> run;
     std::optional<c10::Stream> stream;
     std::shared_ptr<StreamMark> queued;
@@ -95,43 +111,68 @@ class CallQueue {
     int rank;
     std::mutex mutex;
     std::condition_variable changed;
-    std::deque<Job> jobs;  // The first stays while it runs.
+    std::list<Job> jobs;  // Each stays while it runs, without its `run`.
     std::shared_ptr<StreamMark> last_mark;
     std::atomic<bool> is_drained = true;
     std::atomic<bool> is_stopped = false;
   };
 
-  static void serve(const std::shared_ptr<State>& state) {
-    serving = state.get();
-    std::unique_lock lock(state->mutex);
-    while (true) {
-      state->changed.wait(lock, [&] { return state->is_stopped || !state->jobs.empty(); });
-      if (state->jobs.empty()) return;
-      Job job = std::move(state->jobs.front());
-      lock.unlock();
-      const auto mark = run(*state->endpoint, std::move(job));
-      lock.lock();
-      if (mark) state->last_mark = mark;
-      state->jobs.pop_front();
-      state->changed.notify_all();
+  /// Prepares for what callbacks may do once `work` has joined the queue.
+  void keep_order(Work& work) {
+    State* const state = state_.get();
+    if (!state->jobs.empty()) {
+      state->jobs.back().work->mark_callbacks([state] {
+        if (serving == state) is_overtaken = true;
+      });
     }
+    // A callback that waits for `work` would hold up the thread that is to run it.
+    work.set_help([state, &work] {
+      while (serving == state && !work.c10d::Work::isCompleted()) run_next(*state);
+    });
   }
 
-  static std::shared_ptr<StreamMark> run(Endpoint& endpoint, Job job) {
+  static void serve(const std::shared_ptr<State>& state) {
+    serving = state.get();
+    const auto has_job = [&] {
+      std::unique_lock lock(state->mutex);
+      state->changed.wait(lock, [&] { return state->is_stopped || !state->jobs.empty(); });
+      return !state->jobs.empty();
+    };
+    while (has_job()) run_next(*state);
+  }
+
+  /// Runs the first job that has not started. There must be one.
+  static void run_next(State& state) {
+    std::list<Job> ended;  // Its tensors may need the GIL in order to go, so they outlast the lock.
+    std::unique_lock lock(state.mutex);
+    const auto job = std::find_if(state.jobs.begin(), state.jobs.end(),
+                                  [](const Job& each) { return each.run != nullptr; });
+    lock.unlock();
+    const bool was_overtaken = std::exchange(is_overtaken, false);
+    auto mark = run(*state.endpoint, *job);
+    is_overtaken = was_overtaken;
+    lock.lock();
+    if (mark) state.last_mark = std::move(mark);
+    ended.splice(ended.end(), state.jobs, job);
+    state.changed.notify_all();
+  }
+
+  static std::shared_ptr<StreamMark> run(Endpoint& endpoint, Job& job) {
     try {
       const c10::OptionalStreamGuard on_stream(job.stream);
       if (job.queued) job.queued->block_current_stream(endpoint);
       std::exchange(job.run, {})();
       return job.stream ? std::make_shared<StreamMark>(job.stream->device()) : nullptr;
-    } catch (
-        const c10::Error& error) {  // Of CUDA. The job must still end, or its waits never would.
+    } catch (const c10::Error& error) {
+      // CUDA has failed. The job must still end, or its waits never would.
       endpoint.poison(concat("a queued call failed: ", error.what_without_backtrace()));
-      if (job.run) job.run();
+      if (job.run) std::exchange(job.run, {})();
       return nullptr;
     }
   }
 
   static inline thread_local const State* serving = nullptr;
+  static inline thread_local bool is_overtaken = false;  // Of the callback that is running.
 
   std::shared_ptr<State> state_;
   std::optional<c10::Stream> stream_;

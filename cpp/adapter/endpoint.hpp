@@ -28,6 +28,7 @@ class Endpoint {
   virtual void skip_call() = 0;
   virtual void poison(const std::string& reason) = 0;
   virtual void close() = 0;
+  virtual bool is_in_use() const = 0;
 
   virtual bool has_forked() const = 0;
   virtual bool is_capturing(int gpu) const = 0;

@@ -41,13 +41,14 @@ inline WorkPtr post_to_endpoint(const BackendParts& parts,
       error = std::current_exception();
     }
     work->end(std::move(error), source);
-    if (work->try_end_future()) return;
+    if (work->try_end_future() || Py_IsInitialized() == 0) return;
     callbacks->submit({}, [=] {
       const c10::OptionalStreamGuard on_same_stream(stream);
       work->end_future();
     });
   };
-  parts.endpoint->post({is_send, peer, tag, dtype_of(tensor), part_of(buffer), on_end});
+  parts.endpoint->post({is_send, peer, tag, dtype_name(tensor), tensor.element_size(),
+                        part_of(buffer), on_end, [work] { work->limit_future(); }});
   return work;
 }
 

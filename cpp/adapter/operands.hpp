@@ -38,9 +38,13 @@ inline DType dtype_of(const at::Tensor& tensor) {
   }
 }
 
+inline std::string dtype_name(const at::Tensor& tensor) {
+  return std::string(c10::getDtypeNames(tensor.scalar_type()).first);
+}
+
 /// Such as `torch.float32 on cpu`.
 inline std::string describe(const at::Tensor& tensor) {
-  return concat("torch.", c10::getDtypeNames(tensor.scalar_type()).first, " on ", tensor.device());
+  return concat("torch.", dtype_name(tensor), " on ", tensor.device());
 }
 
 inline Part part_of(const at::Tensor& tensor) {
@@ -161,8 +165,10 @@ class Operands {
 
   /// Completes `call` with what the tensors have in common, runs it, and delivers the outputs.
   void run(Endpoint& endpoint, FlatCall call) const {
-    call.name = op_;
     call.dtype = dtype_of(first_);
+    // Dtypes that are only bytes to the library are told apart by the call's name.
+    const std::string name = call.dtype < DType::Bytes1 ? "" : concat(op_, " ", dtype_name(first_));
+    call.name = name.empty() ? op_ : name;
     if (first_.is_cuda()) call.gpu = first_.get_device();
     endpoint.run(call);
     for (const auto& [target, copy] : write_backs_) copy_into(target, copy);

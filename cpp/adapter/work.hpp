@@ -3,6 +3,7 @@
 
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <c10/util/ScopeExit.h>
 #include <pybind11/pybind11.h>
 #include <torch/csrc/distributed/c10d/Work.hpp>
 
@@ -19,6 +20,10 @@ inline c10::Stream current_stream(at::Device gpu) {
   return c10::impl::VirtualGuardImpl(gpu.type()).getStream(gpu);
 }
 
+inline std::string within(std::string_view what, milliseconds patience) {
+  return concat(what, " within ", patience.count(), " ms");
+}
+
 /// Throws `error` as a Python exception, which torch passes on unchanged.
 [[noreturn]] inline void raise(const Endpoint& endpoint, const std::exception_ptr& error) {
   try {
@@ -32,6 +37,9 @@ inline c10::Stream current_stream(at::Device gpu) {
   }
 }
 
+/// The endpoint for which this thread was waiting, while it runs a signal handler.
+inline thread_local const Endpoint* interrupted_endpoint = nullptr;
+
 /// Returns whether `is_done()` came true within `patience`. Ctrl-C ends the wait, and the group.
 template <class IsDone>
 bool wait_until(Endpoint& endpoint, int rank, std::unique_lock<std::mutex>& lock,
@@ -43,6 +51,10 @@ bool wait_until(Endpoint& endpoint, int rank, std::unique_lock<std::mutex>& lock
     if (Clock::now() >= deadline) return false;
     lock.unlock();
     try {
+      const auto restore =
+          c10::make_scope_exit([outer = std::exchange(interrupted_endpoint, &endpoint)] {
+            interrupted_endpoint = outer;
+          });
       endpoint.check_signals();
     } catch (const std::exception& error) {
       const std::string what = error.what();
@@ -94,6 +106,22 @@ class Work final : public c10d::Work {
 
   void set_limit(Limit limit) { limit_ = std::move(limit); }
 
+  /// A wait for the future cannot be seen, so its limit counts from when the future was taken.
+  void limit_future() {
+    const std::scoped_lock lock(future_mutex_);
+    if (!limit_ || !future_taken_ || Clock::now() - *future_taken_ < limit_->patience) return;
+    endpoint_->poison(within(limit_->reason, limit_->patience));
+  }
+
+  /// `help` runs at the start of each wait.
+  void set_help(std::function<void()> help) { help_ = std::move(help); }
+
+  /// `mark` runs after the callbacks that the future has now, and before those that it gets later.
+  void mark_callbacks(std::function<void()> mark) {
+    future_->addCallback([mark = std::move(mark)](c10::ivalue::Future& /*future*/) { mark(); },
+                         /*uses_future=*/false);
+  }
+
   /// Ends every wait but those for the future. This and the next two need the call's stream.
   void end(std::exception_ptr error, int source_rank = -1) {
     source_rank_ = source_rank;
@@ -119,8 +147,8 @@ class Work final : public c10d::Work {
   /// The same for a thread that must run no callback. It refuses if the future may have one.
   bool try_end_future() {
     const std::scoped_lock lock(future_mutex_);
-    if (!is_future_taken_) end_future();
-    return !is_future_taken_;
+    if (!future_taken_) end_future();
+    return !future_taken_;
   }
 
   bool isCompleted() override {
@@ -128,6 +156,7 @@ class Work final : public c10d::Work {
   }
 
   bool wait(milliseconds timeout) override {
+    if (help_) help_();
     const bool has_timeout = timeout > milliseconds(0);
     const auto patience = has_timeout ? std::optional(timeout)
                           : limit_    ? std::optional(limit_->patience)
@@ -137,7 +166,7 @@ class Work final : public c10d::Work {
       lock.unlock();
       const std::string reason =
           limit_ && !has_timeout ? limit_->reason : "wait: the call has not ended";
-      const std::string message = concat(reason, " within ", patience->count(), " ms");
+      const std::string message = within(reason, *patience);
       if (!has_timeout) endpoint_->poison(message);
       raise(*endpoint_, std::make_exception_ptr(CommunicationError(message)));
     }
@@ -156,7 +185,7 @@ class Work final : public c10d::Work {
   int sourceRank() const override { return source_rank_; }
   c10::intrusive_ptr<c10::ivalue::Future> getFuture() override {
     const std::scoped_lock lock(future_mutex_);
-    is_future_taken_ = true;
+    if (!future_taken_) future_taken_ = Clock::now();
     return future_;
   }
 
@@ -166,7 +195,8 @@ class Work final : public c10d::Work {
   std::vector<at::Device> gpus_;
   c10::intrusive_ptr<c10::ivalue::Future> future_;
   std::mutex future_mutex_;
-  bool is_future_taken_ = false;
+  std::optional<Clock::time_point> future_taken_;
+  std::function<void()> help_;
   std::optional<Limit> limit_;
   std::optional<StreamMark> mark_;
   std::atomic<int> source_rank_ = -1;

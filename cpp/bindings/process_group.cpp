@@ -57,6 +57,7 @@ class ProcessGroup final : public Endpoint, private Host {
   void skip_call() override { transport_->skip_call(); }
   void poison(const std::string& reason) override { transport_->poison(reason); }
   void close() override { transport_->close(); }
+  bool is_in_use() const override { return transport_->is_in_use(); }
 
   bool has_forked() const override { return owner_.has_forked(); }
   bool is_capturing(int gpu) const override {

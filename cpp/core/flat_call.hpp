@@ -7,6 +7,7 @@
 #include <functional>
 #include <optional>
 #include <span>
+#include <string>
 #include <string_view>
 
 #include "core/dtype.hpp"
@@ -48,10 +49,13 @@ struct Message {
   bool is_send;
   int peer;  ///< For a receive, it may be kAnyRank.
   int tag;
-  DType dtype;
+  std::string dtype;  ///< The two ends compare up to 23 characters of it.
+  std::int64_t element_bytes;
   Part part;
   /// Called once, on a thread of the transport's, with the peer and with any error.
   std::function<void(int peer, std::exception_ptr error)> on_end;
+  /// Called on the same thread, about every 50 ms while the message waits.
+  std::function<void()> on_wait{};
 };
 
 }  // namespace ttnn_ccl

@@ -67,6 +67,9 @@ class Transport {
 
   /// Leaves the other processes, once a call that is under way has ended.
   virtual void close() {}
+
+  /// Whether a thread of this process is in a call with the other processes.
+  virtual bool is_in_use() const { return false; }
 };
 
 }  // namespace ttnn_ccl

@@ -79,8 +79,10 @@ class GuardedTransport final : public Transport {
     last.swap(inner_);
   }
 
+  bool is_in_use() const override { return caller_ != std::thread::id(); }
+
  private:
-  // A thread looks only for its own id, so this needs no order.
+  // No other data goes with it, so it needs no order.
   void set_caller(std::thread::id id) { caller_.store(id, std::memory_order_relaxed); }
   bool is_in_call() const { return caller_ == std::this_thread::get_id(); }
 

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <utility>
 
@@ -25,8 +26,14 @@ std::int64_t cell_room(int ranks) {
   return std::min<std::int64_t>(64 << 10, (512 << 10) / ranks / kLineBytes * kLineBytes);
 }
 
-std::int64_t bytes_of(const Message& message) {
-  return message.part.count * element_size(message.dtype);
+std::int64_t bytes_of(const Message& message) { return message.part.count * message.element_bytes; }
+
+using DTypeName = std::array<char, 24>;
+
+DTypeName dtype_of(const Message& message) {
+  DTypeName name{};
+  message.dtype.copy(name.data(), name.size() - 1);
+  return name;
 }
 
 }  // namespace
@@ -42,7 +49,7 @@ struct alignas(kLineBytes) Mailbox::Cell {
   Kind kind;
   std::uint64_t id;  ///< The sender's number for the message.
   int tag;
-  DType dtype;
+  DTypeName dtype;
   std::int64_t count;  ///< Of the whole message.
   std::int64_t bytes;  ///< In this cell.
 };
@@ -207,10 +214,10 @@ bool Mailbox::match_offers() {
              (each.peer == receive.peer || receive.peer == Message::kAnyRank);
     });
     if (offer == offers_.end()) continue;
-    if (offer->cell.count != receive.part.count || offer->cell.dtype != receive.dtype) {
+    if (offer->cell.count != receive.part.count || offer->cell.dtype != dtype_of(receive)) {
       group_.give_up(concat("the ranks disagree: rank ", offer->peer, " called send(",
-                            offer->cell.count, " x ", offer->cell.dtype, "), but rank ", rank_,
-                            " called recv(", receive.part.count, " x ", receive.dtype,
+                            offer->cell.count, " x ", offer->cell.dtype.data(), "), but rank ",
+                            rank_, " called recv(", receive.part.count, " x ", receive.dtype,
                             "), with tag ", receive.tag));
     }
     receive.peer = offer->peer;
@@ -229,7 +236,9 @@ bool Mailbox::send_cells() {
   bool has_moved = false;
   std::vector<bool> is_full(size_);  // Stays so for this pass, so that offers keep their order.
   for (Transfer& transfer : transfers_) {
-    const auto& [is_send, peer, tag, dtype, part, on_end] = transfer.message;
+    const Message& message = transfer.message;
+    const bool is_send = message.is_send;
+    const int peer = message.peer;
     while (is_send ? transfer.state == Posted || transfer.state == Moving
                    : transfer.state == Matched) {
       Ring& to = ring(rank_, peer);
@@ -240,15 +249,19 @@ bool Mailbox::send_cells() {
       }
       const bool is_offer = transfer.state == Posted;
       if (is_offer) transfer.id = sends_++;
-      const std::int64_t left = is_send ? bytes_of(transfer.message) - transfer.bytes_moved : 0;
+      const std::int64_t left = is_send ? bytes_of(message) - transfer.bytes_moved : 0;
       const Cell::Kind kind = is_send ? Cell::Kind::Data : Cell::Kind::Accept;
       const bool awaits_receive =
           is_offer && (left > room || std::atomic_ref(to.backlog) >= kBacklogBytes);
       Cell& next = cell(rank_, peer, to.written);
-      next = {is_offer ? Cell::Kind::Offer : kind,      transfer.id, tag, dtype, part.count,
-              awaits_receive ? 0 : std::min(left, room)};
+      next = {.kind = is_offer ? Cell::Kind::Offer : kind,
+              .id = transfer.id,
+              .tag = message.tag,
+              .dtype = dtype_of(message),
+              .count = message.part.count,
+              .bytes = awaits_receive ? 0 : std::min(left, room)};
       if (is_offer) std::atomic_ref(to.backlog) += next.backlog();
-      std::copy_n(part.data + transfer.bytes_moved, next.bytes, next.data());
+      std::copy_n(message.part.data + transfer.bytes_moved, next.bytes, next.data());
       transfer.advance(next.bytes, is_offer ? Offered : Moving);
       std::atomic_ref(to.written).store(to.written + 1, std::memory_order_release);
       wake(peer);
@@ -266,6 +279,7 @@ void Mailbox::check_on_peers() {
   };
   for (const Transfer& transfer : transfers_) {
     const Message& message = transfer.message;
+    if (message.on_wait) message.on_wait();
     int lost = 0;
     for (int peer = 0; message.peer == Message::kAnyRank && peer < size_; ++peer)
       lost += is_lost(peer) ? 1 : 0;

@@ -115,7 +115,7 @@ class Rank {
   std::future<int> post(bool is_send, int peer, int tag, Values values) {
     const auto ended = std::make_shared<std::promise<int>>();
     auto result = ended->get_future();
-    transport_->post({is_send, peer, tag, DType::Int32, part_of(values),
+    transport_->post({is_send, peer, tag, "int32", sizeof(std::int32_t), part_of(values),
                       [ended](int rank, const std::exception_ptr& error) {
                         error ? ended->set_exception(error) : ended->set_value(rank);
                       }});

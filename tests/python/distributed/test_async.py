@@ -84,6 +84,48 @@ def test_a_callback_may_make_calls_and_wait_for_them(two):
     two.run(_calls_in_callbacks, patience=10)
 
 
+def _two_calls_and_a_callback(group, callback):
+    """Rank 0 attaches it while the first call is pending, and rank 1 once that has ended."""
+    if dist.get_rank() == 1:
+        dist.barrier()
+    tensors = [torch.ones(2), torch.full((2,), 10.0)]
+    first, second = (dist.all_reduce(each, group=group, async_op=True) for each in tensors)
+    if dist.get_rank() == 1:
+        first.get_future().wait()
+    future = first.get_future().then(lambda _: callback(second))
+    if dist.get_rank() == 0:
+        dist.barrier()
+    return future, second
+
+
+def _late_callback_calls():
+    group = dist.new_group()
+    future, second = _two_calls_and_a_callback(
+        group, lambda _: dist.all_reduce(torch.full((2,), 100.0), group=group)
+    )
+    with pytest.raises(RuntimeError) as caught:
+        future.wait()
+    with pytest.raises(ttnn.CommunicationError, match="an earlier call was refused"):
+        second.wait()
+    dist.destroy_process_group(group)
+    return str(caught.value)
+
+
+def test_a_call_in_a_late_callback_is_not_taken_for_another(two):
+    assert "before the group's next call" in two.run(_late_callback_calls, patience=10)[0]
+
+
+def _callback_waits():
+    future, _ = _two_calls_and_a_callback(
+        dist.new_group(), lambda second: second.wait() and second.result()[0].tolist()
+    )
+    return future.wait()
+
+
+def test_a_callback_may_wait_for_a_later_call(two):
+    assert two.run(_callback_waits, patience=10) == [[20, 20]] * 2
+
+
 def _list_reused():
     outputs = [torch.zeros(1), torch.zeros(1)]
     given = list(outputs)

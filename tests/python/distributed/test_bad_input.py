@@ -44,7 +44,10 @@ CASES = {
         lambda x: dist.group.WORLD.allreduce([x.view(torch.complex64)], ReduceOp.MAX).wait(),
         "all_reduce: .*complex",
     ),
-    "no arithmetic": (lambda x: dist.all_reduce(x.view(torch.float8_e5m2)), "all_reduce: "),
+    "no arithmetic": (
+        lambda x: dist.all_reduce(x.view(torch.float8_e5m2)),
+        "all_reduce float8_e5m2: .* not reduced",
+    ),
     "overlap": (lambda x: dist.all_reduce(x[:1].expand(4)), "all_reduce: .*overlaps itself"),
     "two tensors": (lambda x: dist.group.WORLD.allreduce([x, x]).wait(), "all_reduce: .*list of 2"),
 }

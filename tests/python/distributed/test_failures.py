@@ -36,6 +36,12 @@ MISMATCHES = {
         lambda odd, g: dist.all_reduce(_ones(4, torch.int32 if odd else torch.float32), group=g),
         r"rank 0 called all_reduce\(4 x float32.*rank 2 called all_reduce\(4 x int32",
     ),
+    "dtype that is only moved": (
+        lambda odd, g: dist.broadcast(
+            _ones(4, torch.float8_e5m2fnuz if odd else torch.float8_e5m2), 0, g
+        ),
+        r"rank 0 called broadcast float8_e5m2\(.*rank 2 called broadcast float8_e5m2f",
+    ),
     "operator": (
         lambda odd, g: dist.all_reduce(_ones(), ReduceOp.MAX if odd else ReduceOp.SUM, g),
         r"rank 0 called .*sum.*rank 2 called .*max",
@@ -187,6 +193,25 @@ def test_a_stuck_rank_is_given_up_at_the_timeout(ranks, is_barrier):
     for message, ended in outcomes:
         assert "rank 2 did not answer within 500 ms" in message
         assert min(starts) + 0.5 <= ended < max(starts) + 0.5 + 2 * PROMPTLY
+
+
+def _barrier_behind_a_stuck_call(is_monitored):
+    group, half, message = dist.new_group(), timedelta(seconds=0.5), None
+    if dist.get_rank() == 0:
+        dist.all_reduce(_ones(), group=group, async_op=True)
+        options = dist.BarrierOptions()
+        options.timeout, options.asyncOp = half, False
+        call = (group.monitored_barrier, half) if is_monitored else (group.barrier, options)
+        message, _ = _failure(*call)
+    dist.barrier()
+    dist.destroy_process_group(group)
+    return message
+
+
+@pytest.mark.parametrize("is_monitored", [False, True])
+def test_a_barrier_keeps_its_timeout_behind_a_queued_call(ranks, is_monitored):
+    message = ranks(2).run(_barrier_behind_a_stuck_call, is_monitored, patience=10)[0]
+    assert "an earlier call of rank 0 has not ended within 500 ms" in message
 
 
 def _interrupted(is_async):

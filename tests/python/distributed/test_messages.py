@@ -60,7 +60,7 @@ def _disagree(device, sent, received):
         if dist.get_rank() == 0:  # A short send ends before it is received.
             return _failure(lambda: (dist.send(tensor, 1, group), dist.barrier(group)))[0]
         message, _ = _failure(dist.recv, tensor, 0, group)
-        assert tensor.eq(1).all()
+        assert tensor.float().eq(1).all()
         return message
 
 
@@ -73,8 +73,9 @@ def _disagree(device, sent, received):
         ((1 << 20, torch.float32), (3, torch.float32)),
         ((3, torch.float32), (3, torch.int32)),
         ((4, torch.float32), (2, torch.float64)),
+        ((3, torch.float8_e5m2), (3, torch.float8_e4m3fnuz)),
     ],
-    ids=["shorter", "longer", "empty", "far longer", "dtype", "as many bytes"],
+    ids=["shorter", "longer", "empty", "far longer", "dtype", "as many bytes", "only moved"],
 )
 def test_a_message_that_does_not_fit_shows_both_sides(ranks, backend, sent, received):
     for message in ranks(2).run(_disagree, backend, sent, received):
@@ -188,6 +189,27 @@ def _from_anyone(device, size):
 @pytest.mark.parametrize("size", [5, 1 << 20])
 def test_any_source_names_the_sender_and_keeps_its_order(ranks, backend, size):
     assert ranks(3).run(_from_anyone, backend, size)[0] == [1, 1, 1, 2, 2, 2]
+
+
+def _negative_source():
+    with pytest.raises(ttnn.ArgumentError, match="rank -1 is out of range"):
+        dist.group.WORLD.recv([torch.zeros(1)], -1, 0)
+
+
+@pytest.mark.parametrize("transport", ["auto", "torch"])
+def test_a_negative_rank_is_not_any_source(ranks, transport):
+    ranks(2, transport).run(_negative_source)
+
+
+def _future_of_an_unanswered_recv():
+    with _own_group(seconds=0.5) as group:
+        if dist.get_rank() == 0:
+            with pytest.raises(RuntimeError, match="recv: rank 1 did not answer within 500 ms"):
+                dist.irecv(torch.zeros(1), 1, group).get_future().wait()
+
+
+def test_the_future_of_a_message_ends_at_the_timeout(ranks):
+    ranks(2).run(_future_of_an_unanswered_recv, patience=10)
 
 
 def _global_source():

@@ -210,3 +210,35 @@ def test_exit_finishes_pending_calls_or_gives_them_up():
     assert status == 0, errors
     assert "Traceback" not in errors
     assert total == [2, 2]
+
+
+LEAVING = """
+import threading, time, torch, torch.distributed as dist
+
+class SlowToGo:
+    def __del__(self, sleep=time.sleep):
+        sleep(1)
+
+dist.init_process_group("ttnn_ccl")
+dist.irecv(torch.ones(2), 1).get_future().then(print)
+dist.barrier()
+threading.Thread(target=dist.barrier, daemon=True).start()
+time.sleep(0.2)
+slow = SlowToGo()
+"""
+
+
+def _exit_while_in_use():
+    if os.environ["RANK"] == "0":
+        ended = subprocess.run([sys.executable, "-c", LEAVING], capture_output=True, timeout=40)
+        return ended.returncode, ended.stderr.decode()
+    dist.init_process_group("ttnn_ccl")
+    dist.barrier()
+    time.sleep(0.8)
+    return dist.send(torch.ones(2), 0)  # The other's interpreter is going.
+
+
+def test_exit_waits_for_no_daemon_thread_and_runs_no_late_callback():
+    with Ranks(2, timeout=None) as pool:
+        (status, errors), _ = pool.run(_exit_while_in_use)
+    assert status == 0, errors
