@@ -25,13 +25,10 @@ class Spread {
   }
 
   /// A chunk for each part, which lies in the part on one `side`, and on the other at the start.
-  std::vector<Chunk> chunks(Window Chunk::* side) const {
-    std::vector<Chunk> all(parts_.size());
+  void cut(Window Chunk::* side, std::vector<Chunk>& chunks) const {
     for (int index = 0; index < std::ssize(parts_); ++index) {
-      all[index] = Chunk::whole(parts_[index].count);
-      all[index].*side = window(index);
+      chunks.emplace_back(Chunk::whole(parts_[index].count)).*side = window(index);
     }
-    return all;
   }
 
  private:
@@ -109,12 +106,18 @@ void run_flat(const FlatCall& call, MeshDevice& mesh, Host& host) {
   const std::int64_t count = call.outputs.front().count;
 
   ProgramKey key{.size = size};
+  // The lists of this thread's last call. New ones would take a twentieth of a small call's time.
+  static thread_local Launch last;
   Launch launch{.groups = {.size = size},
                 .dtype = call.dtype,
                 .op = call.op,
-                .inputs = std::vector<std::byte*>(size),
-                .outputs = std::vector<std::byte*>(size),
+                .inputs = std::move(last.inputs),
+                .outputs = std::move(last.outputs),
+                .chunks = std::move(last.chunks),
                 .name = call.name};
+  launch.inputs.assign(size, nullptr);
+  launch.outputs.assign(size, nullptr);
+  launch.chunks.clear();
   launch.inputs[rank] = inputs.base();
   launch.outputs[rank] = outputs.base();
   switch (call.kind) {
@@ -137,17 +140,18 @@ void run_flat(const FlatCall& call, MeshDevice& mesh, Host& host) {
       break;
     case FlatCall::Kind::AllGather:
       key.collective = Collective::AllGather;
-      launch.chunks = outputs.chunks(&Chunk::output);
+      outputs.cut(&Chunk::output, launch.chunks);
       break;
     case FlatCall::Kind::ReduceScatter:
       key.collective = Collective::ReduceScatter;
-      launch.chunks = inputs.chunks(&Chunk::input);
+      inputs.cut(&Chunk::input, launch.chunks);
       break;
     case FlatCall::Kind::AllToAll:
       key.collective = Collective::AllToAll;
       launch.chunks = all_to_all_chunks(call, inputs, outputs, mesh, host);
   }
   mesh.run(key, launch, host);
+  last = std::move(launch);
 }
 
 }  // namespace ttnn_ccl

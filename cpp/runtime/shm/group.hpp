@@ -30,7 +30,7 @@ struct GroupOptions {
 /// fail. One thread at a time may make calls; any may ask about a failure or report one.
 class Group {
  public:
-  static constexpr std::int64_t kEnclosureBytes = 4096;
+  static constexpr std::int64_t kEnclosureBytes = 2048;
 
   static std::int64_t segment_bytes(int size);
 
