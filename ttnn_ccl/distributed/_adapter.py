@@ -45,7 +45,7 @@ def _compile(target: Path) -> None:
     )
     command = [
         *shlex.split(os.environ.get("CXX") or "c++"),
-        *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fvisibility=hidden"),
+        *("-std=c++20", "-O2", "-DNDEBUG", "-shared", "-fPIC", "-fno-plt", "-fvisibility=hidden"),
         *(f"-I{_SOURCES}", *(f"-isystem{each}" for each in includes)),
         *(str(_SOURCES / "adapter/module.cpp"), "-o", str(target), f"-L{root / 'lib'}"),
         *("-lc10", "-ltorch_cpu", "-ltorch_python"),

@@ -19,7 +19,6 @@ struct Placement {
 /// Places rows of `run` elements from element `first`, and limits `rows` to those evenly spaced.
 Placement place(const Window& window, std::int64_t first, std::int64_t run, std::int64_t size,
                 std::int64_t& rows) {
-  if (rows == 1 && first < window.run) return {(window.offset + first) * size, run * size};
   const std::int64_t column = first % window.run;
   if (window.run != run) rows = std::min(rows, ceil_div(window.run - column, run));
   return {(window.offset + first / window.run * window.stride + column) * size,
@@ -46,6 +45,16 @@ void Transfer::run(const Chunk& chunk, Range elements, bool stream) const {
   const std::int64_t size = element_size(dtype_);
   const std::int64_t wide = accumulator_size(dtype_);
   const std::int64_t run = std::min(chunk.input.run, chunk.output.run);
+  // A plain copy needs none of what follows, which would take longer than a short one does.
+  if (source_count_ == 1 && destination_count_ == 1 && run == chunk.count && !stream) {
+    const auto start = [&](const Endpoint& at) {
+      const Window& window = at.buffer == Buffer::Input ? chunk.input : chunk.output;
+      return at.buffer >= Buffer::Staging ? at.data
+                                          : at.data + (window.offset + elements.begin) * size;
+    };
+    std::memmove(start(destinations_[0]), start(sources_[0]), elements.size() * size);
+    return;
+  }
   std::array<Operand, kMaxDevices> sources;
   std::array<Operand, kMaxDevices> destinations;
 
