@@ -86,7 +86,7 @@ def test_installing_shadows_nothing_and_turns_no_plugin_on(tmp_path):
     assert call([sys.executable, "-c", "import ttnn"], tmp_path).stdout == "the other ttnn\n"
     assert "ttnn" not in sys.modules
     points = importlib.metadata.distribution("ttnn_ccl").entry_points
-    assert {point.group for point in points} == {"console_scripts"}
+    assert {point.group for point in points} == {"console_scripts", "torch.backends"}
 
 
 @pytest.mark.parametrize("arguments", [[], ["-m"]])
