@@ -19,6 +19,7 @@ def _create(store: Any, rank: int, size: int, timeout: Any) -> Any:
     """
     import torch
     import torch.distributed as dist
+    from torch._C._distributed_c10d import DebugLevel, get_debug_level
 
     from ttnn_ccl.distributed._backend import create
 
@@ -26,7 +27,7 @@ def _create(store: Any, rank: int, size: int, timeout: Any) -> Any:
     names = caller["backend_config"].get_device_backend_map()
     if set(names.values()) != {_NAME}:
         return backend
-    if dist.get_debug_level() != dist.DebugLevel.DETAIL:
+    if get_debug_level() != DebugLevel.DETAIL:
         return backend.as_group(caller["pg"], [torch.device(device) for device in names])
     caller["pg"]._set_default_backend(dist.ProcessGroup.BackendType.CUSTOM)
     return backend

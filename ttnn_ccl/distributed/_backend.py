@@ -69,7 +69,7 @@ def _unused_part(store: Store, rank: int, size: int, timeout: timedelta) -> Stor
         part.set(f"{rank} has heard", "")
         return part
 
-    part, answered = PrefixStore(name, store), set()
+    part, answered = PrefixStore(name, store), set[bytes]()
     deadline = time.monotonic() + timeout.total_seconds()
     missing = list(range(1, size))
     while missing := [peer for peer in missing if not part.check([f"{peer} has heard"])]:

@@ -48,7 +48,8 @@ def empty(
     memory = share_memory(rank, ranks, length, attach, all_gather)
     if memory is None:
         raise Error(f"empty: a rank could not map {length} bytes of shared memory")
-    return memory.new_empty(0, dtype=like.dtype).set_(memory.untyped_storage(), 0, like.shape)
+    tensor = memory.new_empty(0, dtype=like.dtype)
+    return tensor.set_(memory.untyped_storage(), 0, like.shape, like.stride())
 
 
 def _described(size: Sequence[int | Sequence[int]], dtype: torch.dtype) -> torch.Tensor:
