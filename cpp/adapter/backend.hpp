@@ -232,7 +232,7 @@ class Backend : public c10d::Backend {
   c10::intrusive_ptr<c10d::Backend> split(const c10::intrusive_ptr<c10d::Store>& store,
                                           const std::vector<int>& ranks,
                                           const c10::intrusive_ptr<Options>& options) override {
-    const auto rank = std::find(ranks.begin(), ranks.end(), rank_) - ranks.begin();
+    const auto rank = std::ranges::find(ranks, rank_) - ranks.begin();
     if (rank == std::ssize(ranks)) return nullptr;
     return parts_.create(store, static_cast<int>(rank), static_cast<int>(ranks.size()),
                          options->timeout);
@@ -381,7 +381,7 @@ class Backend : public c10d::Backend {
     };
     is_queued ? queue_.submit(all, job, work) : job();
     if (!is_async) work->wait(kNoTimeout);
-    if (coalesced_) coalesced_->push_back(work);
+    if (coalesced_) coalesced_->emplace_back(work);
     return work;
   }
 

@@ -64,9 +64,8 @@ class CallQueue {
     if (!wait_until(endpoint, state_->rank, lock, state_->changed, patience,
                     [&] { return state_->jobs.empty(); })) {
       lock.unlock();
-      const std::string message =
-          within(concat("an earlier call of rank ", state_->rank, " has not ended"),
-                 patience.value_or(milliseconds()));
+      const std::string message = within(
+          concat("an earlier call of rank ", state_->rank, " has not ended"), patience.value());
       endpoint.poison(message);
       raise(endpoint, std::make_exception_ptr(CommunicationError(message)));
     }
@@ -145,8 +144,8 @@ class CallQueue {
   static void run_next(State& state) {
     std::list<Job> ended;  // Its tensors may need the GIL in order to go, so they outlast the lock.
     std::unique_lock lock(state.mutex);
-    const auto job = std::find_if(state.jobs.begin(), state.jobs.end(),
-                                  [](const Job& each) { return each.run != nullptr; });
+    const auto job =
+        std::ranges::find_if(state.jobs, [](const Job& each) { return each.run != nullptr; });
     lock.unlock();
     const bool was_overtaken = std::exchange(is_overtaken, false);
     auto mark = run(*state.endpoint, *job);

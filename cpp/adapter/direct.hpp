@@ -99,7 +99,7 @@ PyObject* from_python(PyObject* /*module*/, PyObject* const* arguments, Py_ssize
 /// Adds the three calls to `module`. pybind11's dispatch would take a tenth of a small one's time.
 inline void define(const py::module_& module) {
   const auto entry = [](const char* name, auto* function) {
-    return PyMethodDef{name, reinterpret_cast<PyCFunction>(reinterpret_cast<void*>(function)),
+    return PyMethodDef{name, reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(function)),
                        METH_FASTCALL, nullptr};
   };
   static std::array entries{entry("all_reduce", &from_python<all_reduce, 0, 1, 2>),

@@ -59,8 +59,8 @@ inline WorkPtr post_to_fallback(const BackendParts& parts, bool is_send, const a
   Tensors buffers{buffer_for(is_send, tensor, is_nccl ? tensor.device() : at::kCPU)};
   c10d::Backend& backend = parts.fallback_for(buffers[0]);
   if (is_send) return backend.send(buffers, peer, tag);
-  const WorkPtr work = peer == Message::kAnyRank ? backend.recvAnysource(buffers, tag)
-                                                 : backend.recv(buffers, peer, tag);
+  WorkPtr work = peer == Message::kAnyRank ? backend.recvAnysource(buffers, tag)
+                                           : backend.recv(buffers, peer, tag);
   if (buffers[0].is_same(tensor)) return work;
   return c10::make_intrusive<JointWork>(JointWork::Works{work}, Tensors{tensor},
                                         [=] { copy_into(tensor, buffers[0]); });

@@ -43,7 +43,7 @@ class PythonBackend final : public Backend {
   }
 
   /// Its threads may need the GIL in order to end.
-  ~PythonBackend() override {
+  ~PythonBackend() override {  // NOLINT(bugprone-exception-escape): pybind11 is set up by now
     if (Py_IsInitialized() == 0) return;
     const py::gil_scoped_acquire gil;
     backends.erase(this);

@@ -114,10 +114,9 @@ inline bool may_overlap(const Tensors& tensors) {
     const auto begin = reinterpret_cast<std::uintptr_t>(tensor.data_ptr());
     ranges.emplace_back(begin, begin + (last + 1) * tensor.itemsize());
   }
-  std::sort(ranges.begin(), ranges.end());
-  return std::adjacent_find(ranges.begin(), ranges.end(), [](auto low, auto high) {
-           return high.first < low.second;
-         }) != ranges.end();
+  std::ranges::sort(ranges);
+  return std::ranges::adjacent_find(
+             ranges, [](auto low, auto high) { return high.first < low.second; }) != ranges.end();
 }
 
 /// The tensors of one call as parts. Those that cannot be used as they lie go through a copy.
@@ -140,8 +139,7 @@ class Operands {
     const auto overlaps = [&](const Part& other) {
       return std::less{}(part.data, end_of(other)) && std::less{}(other.data, end_of(part));
     };
-    if (is_plain(tensor) &&
-        (part.data == in_place || std::none_of(written_.begin(), written_.end(), overlaps))) {
+    if (is_plain(tensor) && (part.data == in_place || std::ranges::none_of(written_, overlaps))) {
       return part;
     }
     return part_of(copies_.emplace_back(plain_copy(tensor, tensor.device())));

@@ -166,7 +166,7 @@ class Work final : public c10d::Work {
       lock.unlock();
       const std::string reason =
           limit_ && !has_timeout ? limit_->reason : "wait: the call has not ended";
-      const std::string message = within(reason, *patience);
+      const std::string message = within(reason, patience.value());
       if (!has_timeout) endpoint_->poison(message);
       raise(*endpoint_, std::make_exception_ptr(CommunicationError(message)));
     }
@@ -211,8 +211,7 @@ class JointWork final : public c10d::Work {
       : parts_(std::move(parts)), outputs_(std::move(outputs)), deliver_(std::move(deliver)) {}
 
   bool isCompleted() override {
-    return std::all_of(parts_.begin(), parts_.end(),
-                       [](const auto& part) { return part->isCompleted(); }) &&
+    return std::ranges::all_of(parts_, [](const auto& part) { return part->isCompleted(); }) &&
            wait(kNoTimeout);
   }
 

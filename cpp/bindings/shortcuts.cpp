@@ -67,7 +67,7 @@ struct PlainTensor {
     if (origin == nullptr || origin->is_exposed.ptr() != Py_False || tensor->data.is_none() ||
         !tensor->base.is_none() || tensor->mesh.is_none() ||
         !origin->shape.is(tensor->mesh.attr(in.shape_name)) ||
-        std::any_of(in.block_floats.begin(), in.block_floats.end(), is_its_dtype)) {
+        std::ranges::any_of(in.block_floats, is_its_dtype)) {
       return std::nullopt;
     }
     return PlainTensor{*tensor, *origin};
@@ -232,7 +232,8 @@ py::object run_on_list(const char* name, const Arguments& given, const Op& op) {
 /// first `required` must be given, and then `by_keyword_only`.
 template <class Op>
 void add(const py::dict& shortcuts, const char* name, bool joins, int required,
-         std::vector<Parameter> by_position, std::vector<Parameter> by_keyword_only, Op op) {
+         const std::vector<Parameter>& by_position, const std::vector<Parameter>& by_keyword_only,
+         Op op) {
   shortcuts[name] = py::cpp_function([=](py::handle positional, py::handle keywords) -> py::object {
     const auto given = Arguments::of(positional, keywords, by_position, by_keyword_only);
     const auto is_missing = [&](Parameter parameter) { return (*given)[parameter].is_none(); };

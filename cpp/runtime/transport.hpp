@@ -51,7 +51,7 @@ class Transport {
   }
 
   /// Starts a send or a receive, which involves no other rank and needs no order with launches.
-  virtual void post(Message /*message*/) { fail("this transport has no send or recv"); }
+  virtual void post(Message&& /*message*/) { fail("this transport has no send or recv"); }
 
   /// How long a call waits for a peer, from now on.
   virtual void set_timeout(std::chrono::milliseconds /*timeout*/) {}

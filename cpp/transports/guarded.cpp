@@ -49,7 +49,7 @@ class GuardedTransport final : public Transport {
     as_one_call([&](Transport& inner) { inner.synchronize(); });
   }
 
-  void post(Message message) override {
+  void post(Message&& message) override {
     refuse_child();
     const std::scoped_lock lock(closing_);
     inner().post(std::move(message));

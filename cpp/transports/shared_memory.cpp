@@ -32,7 +32,7 @@ class SharedMemoryTransport final : public Transport {
     return all;
   }
 
-  void post(Message message) override {
+  void post(Message&& message) override {
     if (!mailbox_) mailbox_.emplace(group_);
     mailbox_->post(std::move(message));
   }

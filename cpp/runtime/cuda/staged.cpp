@@ -26,7 +26,7 @@ class StagedTransport final : public Transport {
     const int device = peers_.options().rank;
     const int group = launch.groups.group_of(device);
     const int rank = launch.groups.rank_of(device);
-    const Stream stream = launch.streams.front();
+    Stream stream = launch.streams.front();
     const int slots =
         key.collective == Collective::AllGather || launch.chunks_per_group() == 1 ? 1 : key.size;
     const std::int64_t piece_length = kSetBytes / slots / 256 * 256 / element_size(launch.dtype);

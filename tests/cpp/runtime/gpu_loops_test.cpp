@@ -114,7 +114,7 @@ TEST_F(GpuLoops, KeepTheSignOfASumOfNegativeZeros) {
 
 TEST_F(GpuLoops, FollowRowsOfOnePackAndRowsLongerThanAPiece) {
   const Mesh mesh = open(3);
-  for (const Shape& shape : {Shape{3001, 24}, Shape{37, 3 * 1000}, Shape{3, 3 * 70'008}}) {
+  for (const Shape& shape : {Shape{3001, 24}, Shape{37, 3L * 1000}, Shape{3, 3L * 70'008}}) {
     const Tensor input = random_tensor(mesh, BFloat16, shape);
     for (const CallOptions& options : every_program()) {
       EXPECT_TRUE(gathers(input, 1, options));
@@ -219,7 +219,7 @@ TEST_F(GpuLoops, ASpinThatRunsOutNamesTheLateDevice) {
 TEST_F(GpuLoops, ADeviceThatComesAfterTheTimeoutWritesNothing) {
   const Mesh mesh = open(3, 100ms);
   const Tensor input = random_tensor(mesh, Int32, Shape{64});
-  const Tensor output = random_tensor(mesh, Int32, Shape{3 * 64});
+  const Tensor output = random_tensor(mesh, Int32, Shape{3L * 64});
   const std::vector<Shard> before = download(output);
   const CallOptions options{.output = output};
   const Delay delay(1, 500ms, Delay::Times::Once);

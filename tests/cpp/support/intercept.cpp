@@ -52,6 +52,8 @@ Delay::Delay(int rank, microseconds length, Times times) {
 
 Delay::~Delay() { late_rank = -1; }
 
+// NOLINTBEGIN(misc-use-internal-linkage): the linker is what uses them
+
 INTERCEPT(ACTIVE_KERNELS, const kernels::cpu::KernelSet&, active_kernels);
 const kernels::cpu::KernelSet& active_kernels() {
   const auto* const chosen = chosen_kernels.load();
@@ -125,5 +127,7 @@ void launch(Launcher* launcher, std::span<const Stream> streams, const Launcher:
   });
 }
 #endif
+
+// NOLINTEND(misc-use-internal-linkage)
 
 }  // namespace ttnn_ccl::test

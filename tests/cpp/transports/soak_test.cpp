@@ -43,7 +43,7 @@ class Rank {
     const std::int64_t longest = draw() % 50 == 0 ? kLongest : usual;
     const std::int64_t count = draw() % longest;
     const int root = static_cast<int>(draw() % size_);
-    const bool is_shared = static_cast<int>(draw() % (3U * size_)) != rank_;
+    const bool is_shared = std::cmp_not_equal(draw() % (3UL * size_), rank_);
     const Values memory(
         is_shared ? reinterpret_cast<std::int32_t*>(shared_->own_begin()) : ordinary_.data(),
         ordinary_.size());
@@ -51,7 +51,7 @@ class Rank {
     const Values output = memory.last(size_ * count);
     const Values own = input.first(count);
 
-    const auto value = [&](int rank, std::int64_t at) { return number % 1009 * (rank + 1) + at; };
+    const auto value = [&](int rank, std::int64_t at) { return number % 1009L * (rank + 1) + at; };
     const auto sum = [&](std::int64_t at) {
       return (value(0, at) + value(size_ - 1, at)) * size_ / 2;
     };
