@@ -21,7 +21,7 @@ inline c10::intrusive_ptr<c10d::ProcessGroup> group_of(const c10::intrusive_ptr<
     const std::string getBackendName() const override { return "ttnn_ccl"; }
   };
   constexpr auto kType = c10d::ProcessGroup::BackendType::CUSTOM;
-  auto group = c10::make_intrusive<Group>(draft.getStore(), draft.getRank(), draft.getSize());
+  auto group = c10::make_intrusive<Group>(draft.getStore(), backend->getRank(), backend->getSize());
   group->setDefaultBackend(kType);
   group->setBoundDeviceId(draft.getBoundDeviceId());
   for (const at::Device device : devices) group->setBackend(device.type(), kType, backend);
