@@ -1,6 +1,7 @@
 """What torch and its users expect of any backend."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
@@ -21,6 +22,7 @@ from torch.profiler import ProfilerActivity, profile
 
 import _ttnn_ccl_torch_backend
 import ttnn_ccl as ttnn
+import ttnn_ccl.distributed
 from ttnn_ccl.distributed import transport_of
 
 PATIENCE = timedelta(seconds=20)
@@ -476,3 +478,22 @@ def test_replacing_gloo_keeps_its_name_and_says_so_once(run_script, launcher, si
     lines, stderr = run_script(launcher, "gloo")
     assert [(name, runs_on) for _, name, _, runs_on in lines] == [("gloo", "ttnn_ccl")] * size
     assert stderr.count(NOTICE) == 1
+
+
+def _recorded_calls():
+    dist.all_reduce(torch.ones(3))
+    ttnn_ccl.distributed.all_reduce(torch.ones(4))
+    dist.broadcast(torch.ones(5), 0, async_op=True).wait()
+    entries = json.loads(torch._C._distributed_c10d._dump_fr_trace_json())["entries"]
+    return [(each["profiling_name"], each["input_sizes"]) for each in entries[-3:]]
+
+
+@pytest.mark.skipif(torch.__version__ < "2.14", reason="torch records only its own backends")
+def test_the_flight_recorder_sees_every_call():
+    with Ranks(2, {"TORCH_FR_BUFFER_SIZE": "100"}) as pool:
+        for calls in pool.run(_recorded_calls):
+            assert calls == [
+                ("c10d:allreduce", [[3]]),
+                ("c10d:allreduce", [[4]]),
+                ("c10d:broadcast", [[5]]),
+            ]
