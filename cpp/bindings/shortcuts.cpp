@@ -109,6 +109,7 @@ class Arguments {
   static std::optional<Arguments> of(py::handle positional, py::handle keywords,
                                      std::span<const Parameter> by_position,
                                      std::span<const Parameter> by_keyword_only) {
+    const Package& in = package();
     Arguments given;
     const auto count = static_cast<std::size_t>(PyTuple_GET_SIZE(positional.ptr()));
     if (count > by_position.size()) return std::nullopt;
@@ -120,7 +121,7 @@ class Arguments {
     for (Py_ssize_t at = 0; PyDict_Next(keywords.ptr(), &at, &name, &value) != 0;) {
       const auto takes = [&](Parameter parameter) {
         // Python interns the keywords that are spelled out in a call.
-        return name == package().parameters[parameter].ptr() &&
+        return name == in.parameters[parameter].ptr() &&
                std::exchange(given.values_[parameter], value) == nullptr;
       };
       if (std::ranges::none_of(by_position, takes) &&
@@ -128,7 +129,6 @@ class Arguments {
         return std::nullopt;
       }
     }
-    const Package& in = package();
     const bool are_members =
         (given[kTopology].is_none() || given.read(kTopology, in.topologies, given.topology)) &&
         given.read(kMathOp, in.reduce_types, given.math_op) &&
@@ -228,13 +228,36 @@ py::object run_on_list(const char* name, const Arguments& given, const Op& op) {
   return py::list(host.finish(op(host.input(shards), options_of(name, given, host))));
 }
 
+/// A Python function of two objects. pybind11's dispatch would take a twentieth of a small call.
+template <class Body>
+py::object function_of_two(Body body) {
+  const auto call = [](PyObject* self, PyObject* const* arguments, Py_ssize_t count) -> PyObject* {
+    try {
+      if (count != 2) throw py::type_error("wrong number of arguments");
+      const auto& kept = *static_cast<const Body*>(PyCapsule_GetPointer(self, nullptr));
+      return kept(arguments[0], arguments[1]).release().ptr();
+    } catch (const std::exception&) {
+      // Only a call that pybind11 dispatches gets its exception translated.
+      const py::cpp_function rethrow(
+          [error = std::current_exception()] { std::rethrow_exception(error); });
+      return PyObject_CallNoArgs(rethrow.ptr());
+    }
+  };
+  static PyMethodDef entry{"shortcut",
+                           reinterpret_cast<PyCFunction>(reinterpret_cast<void (*)()>(+call)),
+                           METH_FASTCALL, nullptr};
+  const py::capsule self(new Body(std::move(body)),
+                         [](void* kept) { delete static_cast<Body*>(kept); });
+  return checked(PyCFunction_New(&entry, self.ptr()));
+}
+
 /// Adds the shortcut of `op(input, options, given)`. Its parameters are `by_position`, of which the
 /// first `required` must be given, and then `by_keyword_only`.
 template <class Op>
 void add(const py::dict& shortcuts, const char* name, bool joins, int required,
          const std::vector<Parameter>& by_position, const std::vector<Parameter>& by_keyword_only,
          Op op) {
-  shortcuts[name] = py::cpp_function([=](py::handle positional, py::handle keywords) -> py::object {
+  shortcuts[name] = function_of_two([=](py::handle positional, py::handle keywords) -> py::object {
     const auto given = Arguments::of(positional, keywords, by_position, by_keyword_only);
     const auto is_missing = [&](Parameter parameter) { return (*given)[parameter].is_none(); };
     if (!given || std::any_of(by_position.begin(), by_position.begin() + required, is_missing)) {

@@ -37,7 +37,10 @@ def collective(function: _Function, shortcut: str | None = None) -> _Function:
                 is_usual = isinstance(given, _core.Tensor) or (
                     type(given) is list and not is_compiling()
                 )
-                if is_usual and (done := _core.SHORTCUTS[shortcut](arguments, keywords)):
+                if (
+                    is_usual
+                    and (done := _core.SHORTCUTS[shortcut](arguments, keywords)) is not None
+                ):
                     return done
             return function(*arguments, **keywords)
         except Exception as error:
