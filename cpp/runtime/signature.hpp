@@ -48,9 +48,10 @@ struct Header {
   void set(const Signature& called, std::uint64_t number, std::span<const std::int64_t> given);
   std::span<const std::int64_t> given_words() const { return std::span(words).first(word_count); }
 
-  bool matches(const Header& other) const {
-    return signature == other.signature && call == other.call;
+  bool is_of(const Signature& called, std::uint64_t number) const {
+    return signature == called && call == number;
   }
+  bool matches(const Header& other) const { return is_of(other.signature, other.call); }
 
   Signature signature = Signature();
   std::uint64_t call;  ///< Counts the rank's calls, and those that it has refused.

@@ -117,8 +117,15 @@ void Group::agree(const Signature& signature, std::span<const std::int64_t> word
   throw_if_poisoned();
   current_ = signature;
   ++calls_;
-  header_of(options_.rank).set(signature, call_number(), words);
+  const std::uint64_t number = call_number();
+  header_of(options_.rank).set(signature, number, words);
   runner_.barrier(flags_[calls_ % 2], calls_);
+  // A peer that reads this rank's post may take the line away, so that is not read back.
+  bool are_alike = true;
+  for (int rank = 0; rank < options_.size; ++rank) {
+    if (rank != options_.rank) are_alike &= header_of(rank).is_of(signature, number);
+  }
+  if (are_alike) return;
   for (int rank = 1; rank < options_.size; ++rank) {
     if (header_of(rank).matches(header_of(0))) continue;
     give_up(describe_mismatch(header_of(0), name_of(0), header_of(rank), name_of(rank)));

@@ -17,18 +17,21 @@ bool ZeroCopy::agree_and_try(const Launch& staged, Group& group) {
                          offer->output_offset};
   group.agree(Signature::of(staged), words);
   const int size = staged.groups.size;
+  const auto words_of = [&](int peer) { return peer == rank ? words : group.words_of(peer); };
   for (int peer = 0; peer < size; ++peer) {
-    if (group.words_of(peer).empty() || group.words_of(peer)[kTerms] != words[kTerms]) return false;
+    if (words_of(peer).empty() || words_of(peer)[kTerms] != words[kTerms]) return false;
   }
 
+  auto program = std::move(launch_.program);
+  if (!program || program->key() != offer->key) program = programs_.get(offer->key);
   launch_ = staged;
-  launch_.program = programs_.get(offer->key);
+  launch_.program = std::move(program);
   if (staged.program->key().algorithm == Algorithm::OneShot) {
     launch_.chunks.clear();
     cut_flat({0, staged.chunks.front().count}, size, launch_.chunks);
   }
   for (int peer = 0; peer < size; ++peer) {
-    const auto theirs = group.words_of(peer);
+    const auto theirs = words_of(peer);
     launch_.inputs[peer] = offer->input->base() + theirs[kInputOffset];
     if (offer->output) launch_.outputs[peer] = offer->output->base() + theirs[kOutputOffset];
   }
