@@ -27,7 +27,7 @@ using Ranks = std::vector<int>;
 
 // Up to these sizes, a second hop would take longer than the bytes that it saves.
 constexpr std::int64_t kMaxOneHopBroadcastBytes = std::int64_t{256} << 10;
-constexpr std::int64_t kMaxOneHopBytesOnTwoHosts = std::int64_t{1} << 20;
+constexpr std::int64_t kMaxOneHopBytesOnTwoHosts = std::int64_t{512} << 10;
 
 /// Hears what every rank does, and keeps this rank's steps and this host's slots.
 class PlanBuilder {
