@@ -56,8 +56,17 @@ __device__ __forceinline__ void run_step(const Transfer& transfer, int length,
   const Rows output(transfer.output, transfer.begin);
   const Turn turn{static_cast<unsigned>(transfer.thread), static_cast<unsigned>(transfer.threads),
                   static_cast<unsigned>(length) / kPackBytes};
-  if (transfer.sources == 1) return copy_packs<Loops::kLoads>(transfer, input, output, turn);
+  // A load that a short piece lacks would still cost its instructions, so it gets shorter loops.
+  if (transfer.sources == 1) {
+    constexpr int kHalf = Loops::kLoads / 2;
+    return turn.end <= kHalf * turn.stride ? copy_packs<kHalf>(transfer, input, output, turn)
+                                           : copy_packs<2 * kHalf>(transfer, input, output, turn);
+  }
   if constexpr (!Loops::kTakesAny) {
+    if (transfer.sources > kBundle / 2 && !has_partials && turn.end <= turn.stride) {
+      return sum_packs<typename Loops::Format, kBundle, kBundle, 1>(transfer, input, output, turn,
+                                                                    reduction.divisor);
+    }
     sum_packs<typename Loops::Format, Loops::kLoads>(transfer, input, output, turn,
                                                      reduction.divisor, has_partials);
   }

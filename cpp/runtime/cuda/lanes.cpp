@@ -123,7 +123,8 @@ void run_fused(const Launch& launch, const Setting& setting, const Fusion& fusio
       schedule.one_shot ? rows * ceil_div(row_bytes, round_bytes) : ceil_div(rows, 2);
   const int max_lanes = needed <= workspace.overlapping_lanes() ? workspace.overlapping_lanes()
                                                                 : workspace.max_lanes();
-  const std::int64_t parts = ceil_div(row_bytes, std::min(kMinPieceBytes, round_bytes));
+  const std::int64_t least_part = schedule.one_shot ? kMinPieceBytes / 2 : kMinPieceBytes;
+  const std::int64_t parts = ceil_div(row_bytes, std::min(least_part, round_bytes));
   call.lanes_per_row = static_cast<int>(std::clamp<std::int64_t>(max_lanes / rows, 1, parts));
   const std::int64_t batch_bytes =
       std::min<std::int64_t>(round_bytes, kernels::cuda::kMaxBatchBytes);
