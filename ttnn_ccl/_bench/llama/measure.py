@@ -88,6 +88,7 @@ def run(
         if name not in _RANDOM_MODELS:
             llama.Llama(name, meshes[0])  # Its errors name the cause, and transformers' do not.
         folder, peer = stack.enter_context(_checkpoint(name, place, getattr(torch, dtype.value)))
+        peers.without_masks(peer)
         ours = {str(mesh.shape): llama.Llama(folder, mesh, dtype=dtype) for mesh in meshes}
         workloads = [Workload(batch, _SHORT_PROMPT, _STEPS) for batch in batches]
         workloads.append(Workload(1, prompt or (512 if place.type == "cpu" else 4096), 1))

@@ -8,9 +8,19 @@ from typing import Any, TypeAlias
 
 import torch
 from torch._inductor import config as inductor
-from transformers import DynamicCache, StaticCache
+from transformers import AttentionInterface, DynamicCache, StaticCache
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
 
 Steps: TypeAlias = Callable[[], Iterator[object]]
+
+
+def without_masks(model: Any) -> None:
+    """Under the compiler, transformers would build a causal mask, which makes attention slower.
+
+    It builds none for an attention that it does not know. No prompt here has padding.
+    """
+    AttentionInterface.register("unmasked", sdpa_attention_forward)
+    model.set_attn_implementation("unmasked")
 
 
 def eager(model: Any, ids: torch.Tensor, tokens: int) -> Steps:
@@ -27,9 +37,12 @@ def eager(model: Any, ids: torch.Tensor, tokens: int) -> Steps:
 
 
 def _compiled(function: Callable[[], object], on_gpu: bool) -> Callable[[], object]:
-    """With the weights as constants, which it may pack. On a GPU it is replayed from a graph."""
-    tuning = "coordinate_descent_tuning" if on_gpu else "cpp_wrapper"
-    with inductor.patch({"freezing": True, tuning: True}):
+    """On the CPU the weights are constants, which it may pack. On a GPU that would be slower.
+
+    There the function is replayed from a graph.
+    """
+    tuning = ["coordinate_descent_tuning"] if on_gpu else ["freezing", "cpp_wrapper"]
+    with inductor.patch(dict.fromkeys(tuning, True)):
         compiled = torch.compile(function, fullgraph=True, dynamic=False)
         compiled()
         compiled()
@@ -70,9 +83,13 @@ def compiled(model: Any, ids: torch.Tensor, tokens: int) -> Steps:
         else:
             cache.reset()
             prefill()
-        yield new.tolist()
-        for _ in range(tokens - 1):
+        for _ in range(tokens - 1):  # As in our model, a GPU need not wait for the host's read.
+            on_host = new.to("cpu", non_blocking=True, copy=True)
+            arrival = torch.cuda.current_stream(new.device).record_event() if new.is_cuda else None
             fast()
-            yield new.tolist()
+            if arrival is not None:
+                arrival.synchronize()
+            yield on_host.tolist()
+        yield new.tolist()
 
     return steps
