@@ -68,6 +68,9 @@ def store(
         return _store_blocks(op, mesh, shards, block)
     stored = shards[0].dtype if dtype is None else to_torch_dtype(op, dtype)
     data = allocate(mesh, [shard.shape for shard in shards], stored)
+    if not isinstance(data, tuple) and len(data) > 1 and all(each is shards[0] for each in shards):
+        data[1:] = data[0].copy_(resolved(shards[0]))  # One transfer serves every device.
+        return data
     for target, shard in zip(data, own_part(mesh, shards), strict=True):
         target.copy_(resolved(shard))
     return data

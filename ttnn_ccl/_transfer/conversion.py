@@ -273,7 +273,9 @@ def copy_host_to_device_tensor(
 
     with torch.inference_mode():  # The only mode in which tensors of any mode may be written.
         if len(sources) == 1 and not isinstance(data, tuple):
-            data.copy_(sources[0].to(data.device))  # One transfer serves every device.
+            # One transfer serves every device. Host tensors are not pinned, so CUDA has read this
+            # one on return, though it may not wait for the GPU.
+            data.copy_(sources[0].to(data.device, non_blocking=True))
         else:
             for target, source in zip(data, itertools.cycle(sources)):
                 target.copy_(source)
