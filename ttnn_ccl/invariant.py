@@ -2,13 +2,14 @@
 
 from ttnn_ccl._invariant.attention import Heads, KVCache, Rope, attention
 from ttnn_ccl._invariant.linear import PackedWeight, embedding, linear, pack
-from ttnn_ccl._invariant.rows import log_softmax, rms_norm
+from ttnn_ccl._invariant.rows import argmax, log_softmax, rms_norm
 
 __all__ = [
     "Heads",
     "KVCache",
     "PackedWeight",
     "Rope",
+    "argmax",
     "attention",
     "embedding",
     "linear",

@@ -1,5 +1,8 @@
-// The invariant ops, on stacks on the CPU. ttnn_ccl/_invariant/ has checked their shapes.
+// The invariant ops, on stacks on the CPU. ttnn_ccl/_invariant/ has checked their shapes,
+// and they take the arguments of their twins in kernels/triton/.
 #include "runtime/cpu/invariant.hpp"
+
+#include <pybind11/stl.h>
 
 #include "bindings/bindings.hpp"
 #include "bindings/torch.hpp"
@@ -25,94 +28,92 @@ std::optional<cpu::Stack> optional_stack_of(const char* op, py::handle tensor) {
   return tensor.is_none() ? std::nullopt : std::optional(stack_of(op, tensor));
 }
 
-/// Has `run` write `given`, or if that is None, a new stack with the rows of `input`.
+/// Calls `run(kernels)` without the GIL.
 template <class Run>
-py::object with_output(const char* op, py::handle given, py::handle input, std::int64_t width,
-                       DType dtype, const Run& run) {
+void with_kernels(const char* op, const Run& run) {
   const Counted counted(op);
-  auto result = py::reinterpret_borrow<py::object>(given);
-  if (result.is_none()) {
-    const dlpack::View view = torch::view_of(op, input);
-    Shape shape(view.shape, view.shape + view.rank);
-    shape.back() = width;
-    result = torch::empty(std::nullopt, torch::element_type(dtype), {shape});
-  }
-  const cpu::Stack output = stack_of(op, result);
   const auto& kernels = cpu::active_invariant_kernels();
-  {
-    const WithoutGil released;
-    run(output, kernels);
-  }
-  return result;
+  const WithoutGil released;
+  run(kernels);
 }
 
-py::object linear(py::handle x, py::handle norm_weight, float epsilon, py::handle panels,
-                  py::handle outputs, py::handle bias, py::handle residual, std::int64_t width,
-                  int activation, bool is_gated, bool is_replicated, py::handle result_dtype,
-                  py::handle y) {
+py::object empty(const Shape& shape, py::handle dtype) {
+  return torch::empty(std::nullopt, torch::element_type(torch::known_dtype(dtype)), {shape});
+}
+
+void linear(py::handle x, std::optional<std::int64_t> gathered_inputs, bool is_replicated,
+            py::handle norm_weight, float epsilon, py::handle panels, py::handle spans,
+            py::handle bias, py::handle residual, int activation, bool is_gated, py::handle y) {
   constexpr const char* kOp = "linear";
-  cpu::InvariantLinear call{stack_of(kOp, x),
-                            optional_stack_of(kOp, norm_weight),
-                            epsilon,
-                            stack_of(kOp, panels),
-                            stack_of(kOp, outputs),
-                            optional_stack_of(kOp, bias),
-                            optional_stack_of(kOp, residual),
-                            static_cast<kernels::cpu::Activation>(activation),
-                            is_gated,
-                            {}};
-  if (is_replicated) call.input.device_pitch = 0;
-  const DType dtype = torch::known_dtype(result_dtype);
-  return with_output(kOp, y, x, width, dtype, [&](const cpu::Stack& output, const auto& kernels) {
-    call.output = output;
-    cpu::run(call, kernels);
-  });
+  const cpu::InvariantLinear call{stack_of(kOp, x),
+                                  gathered_inputs,
+                                  is_replicated,
+                                  optional_stack_of(kOp, norm_weight),
+                                  epsilon,
+                                  stack_of(kOp, panels),
+                                  stack_of(kOp, spans),
+                                  optional_stack_of(kOp, bias),
+                                  optional_stack_of(kOp, residual),
+                                  static_cast<kernels::cpu::Activation>(activation),
+                                  is_gated,
+                                  stack_of(kOp, y)};
+  with_kernels(kOp, [&](const auto& kernels) { cpu::run(call, kernels); });
 }
 
-py::object rms_norm(py::handle x, py::handle weight, float epsilon) {
+/// The ids have been checked.
+void embedding(py::handle ids, py::handle panels, py::handle spans, std::int64_t /*id_count*/,
+               py::handle /*bad_id*/, py::handle y) {
+  constexpr const char* kOp = "embedding";
+  const cpu::InvariantEmbedding call{stack_of(kOp, ids), stack_of(kOp, panels),
+                                     stack_of(kOp, spans), stack_of(kOp, y)};
+  with_kernels(kOp, [&](const auto& /*kernels*/) { cpu::run(call); });
+}
+
+void rms_norm(py::handle x, py::handle weight, float epsilon, py::handle y) {
   constexpr const char* kOp = "rms_norm";
   const cpu::Stack input = stack_of(kOp, x);
   const cpu::Stack factors = stack_of(kOp, weight);
-  return with_output(kOp, py::none(), x, factors.width, input.dtype,
-                     [&](auto& output, auto& kernels) {
-                       cpu::run_rms_norm(input, factors, epsilon, output, kernels);
-                     });
+  const cpu::Stack output = stack_of(kOp, y);
+  with_kernels(kOp, [&](const auto& kernels) {
+    cpu::run_rms_norm(input, factors, epsilon, output, kernels);
+  });
 }
 
-py::object log_softmax(py::handle x) {
-  constexpr const char* kOp = "log_softmax";
-  const cpu::Stack input = stack_of(kOp, x);
-  return with_output(
-      kOp, py::none(), x, input.width, DType::Float32,
-      [&](auto& output, auto& kernels) { cpu::run_log_softmax(input, output, kernels); });
+template <auto run>
+auto on_rows(const char* op) {
+  return [op](py::handle x, py::handle y) {
+    const cpu::Stack input = stack_of(op, x);
+    const cpu::Stack output = stack_of(op, y);
+    with_kernels(op, [&](const auto& kernels) { run(input, output, kernels); });
+  };
 }
 
-py::object attention(py::handle qkv, py::handle cache, py::handle runs, py::handle heads,
-                     py::handle angles, int group, std::int64_t width, float scale, py::handle y) {
+void attention(py::handle qkv, py::handle cache, py::handle runs, py::handle heads,
+               py::handle angles, int group, float scale, py::handle y) {
   constexpr const char* kOp = "attention";
   const dlpack::View view = torch::view_of(kOp, cache);
-  cpu::InvariantAttention call{stack_of(kOp, qkv),
-                               stack_of(kOp, runs),
-                               stack_of(kOp, heads),
-                               optional_stack_of(kOp, angles),
-                               stack_of(kOp, cache),
-                               view.shape[2],
-                               view.shape[4],
-                               group,
-                               scale,
-                               {}};
-  return with_output(kOp, y, qkv, width, call.qkv.dtype, [&](auto& output, auto& kernels) {
-    call.output = output;
-    cpu::run(call, kernels);
-  });
+  const cpu::InvariantAttention call{stack_of(kOp, qkv),
+                                     stack_of(kOp, runs),
+                                     stack_of(kOp, heads),
+                                     optional_stack_of(kOp, angles),
+                                     stack_of(kOp, cache),
+                                     view.shape[2],
+                                     view.shape[4],
+                                     group,
+                                     scale,
+                                     stack_of(kOp, y)};
+  with_kernels(kOp, [&](const auto& kernels) { cpu::run(call, kernels); });
 }
 
 }  // namespace
 
 void bind_invariant(py::module_& module) {
+  module.def("invariant_empty", &empty);
   module.def("invariant_linear", &linear);
+  module.def("invariant_embedding", &embedding);
   module.def("invariant_rms_norm", &rms_norm);
-  module.def("invariant_log_softmax", &log_softmax);
+  module.def("invariant_log_softmax", on_rows<cpu::run_log_softmax>("log_softmax"));
+  module.def("invariant_argmax", on_rows<cpu::run_argmax>("argmax"));
   module.def("invariant_attention", &attention);
   module.def("invariant_isa", [] { return cpu::active_invariant_kernels().name; });
   module.def("available_invariant_isas", [] {

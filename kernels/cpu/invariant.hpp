@@ -81,6 +81,8 @@ struct InvariantKernels {
   void (*rms_norm)(const std::byte* row, DType, const std::byte* weight, DType weight_dtype,
                    float epsilon, std::byte* output, DType output_dtype, std::int64_t count);
   void (*log_softmax)(const std::byte* row, DType, std::byte* output, std::int64_t count);
+  /// The first index of the largest element, or -1 if that is not finite or any is NaN.
+  std::int64_t (*argmax)(const std::byte* row, DType, std::int64_t count);
   /// `key.output` is not used. `scratch` has room for a head of floats.
   void (*remember)(const HeadCache&, const Query& key, const std::byte* value, float* scratch);
   /// `scratch` has room for kMaxQueries times attention_floats().

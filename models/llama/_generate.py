@@ -11,16 +11,16 @@ import ttnn_ccl as ttnn
 from ttnn_ccl import invariant
 
 from ._model import Llama
-from ._passes import Decoder, Prediction, prefill
+from ._passes import Decoder, prefill, replica
 from ._sampling import Sampling, draw, keys_for, require
 
 _MOST_LOGITS = 1 << 25  # Of all devices together, while scoring.
 
 
 class Step(NamedTuple):
-    tokens: list[int]  # Of every sequence. Finished ones go on with 0, so that no shape changes.
+    tokens: list[int]  # Of every sequence. Finished ones go on, so that no shape changes.
     unfinished: list[int]
-    logits: ttnn.Tensor  # Valid until the next step.
+    logits: ttnn.Tensor  # On every device, and valid until the next step.
 
 
 def _check_prompts(model: Llama, prompts: Sequence[Sequence[int]], new_tokens: int) -> None:
@@ -29,12 +29,14 @@ def _check_prompts(model: Llama, prompts: Sequence[Sequence[int]], new_tokens: i
     ):
         raise ttnn.ArgumentTypeError("llama: prompts must be a list of lists of token ids")
     require(len(prompts) > 0, "prompts", prompts, "one or more")
+    vocab = range(model.vocab_size)
     for index, prompt in enumerate(prompts):
         if not prompt:
             raise ttnn.ArgumentError(f"llama: prompt {index} is empty; give at least one token")
-        for token in prompt:
-            is_token = isinstance(token, Integral) and 0 <= int(token) < model.vocab_size
-            require(is_token, f"a token of prompt {index}", token, f"0 to {model.vocab_size - 1}")
+        is_whole = all(issubclass(kind, Integral) for kind in {*map(type, prompt)})
+        if not (is_whole and 0 <= min(prompt) <= max(prompt) < len(vocab)):
+            token = next(t for t in prompt if not isinstance(t, Integral) or int(t) not in vocab)
+            require(False, f"a token of prompt {index}", token, f"0 to {vocab[-1]}")
         if len(prompt) + new_tokens > model.context_length:
             raise ttnn.ArgumentError(
                 f"llama: prompt {index} has {len(prompt)} tokens, and {new_tokens} new ones go "
@@ -48,22 +50,7 @@ def _log_probabilities(logits: ttnn.Tensor, tokens: Sequence[int]) -> torch.Tens
     def pick(rows: torch.Tensor) -> torch.Tensor:
         return rows.gather(1, torch.tensor([*map(int, tokens)], device=rows.device)[:, None])
 
-    return ttnn.to_torch(ttnn.map_shards(pick, invariant.log_softmax(logits)))[:, 0]
-
-
-def _choose(
-    prediction: Prediction, unfinished: list[int], sampling: Sampling, keys: list[bytes], step: int
-) -> list[int]:
-    likeliest: list[int] = prediction.likeliest.to_list()
-    if any(likeliest[index] < 0 for index in unfinished):
-        raise ttnn.Error("llama: the logits are not finite; check the weights, or use float32")
-    logits = prediction.logits.to_numpy() if sampling.temperature else None
-    tokens = [0] * len(likeliest)
-    for index in unfinished:
-        tokens[index] = (
-            likeliest[index] if logits is None else draw(logits[index], sampling, keys[index], step)
-        )
-    return tokens
+    return ttnn.to_torch(ttnn.map_shards(pick, invariant.log_softmax(replica(logits))))[:, 0]
 
 
 def steps_of(
@@ -72,7 +59,9 @@ def steps_of(
     max_new_tokens: int,
     sampling: Sampling | None,
     stop_ids: Collection[int] | None,
+    needs_logits: bool = True,
 ) -> Iterator[Step]:
+    """Without `needs_logits`, those of a step may already be the next one's."""
     is_count = isinstance(max_new_tokens, int) and max_new_tokens > 0
     require(is_count, "max_new_tokens", max_new_tokens, "a positive integer")
     require(isinstance(sampling, Sampling | None), "sampling", sampling, "a llama.Sampling")
@@ -85,14 +74,25 @@ def steps_of(
     def steps() -> Iterator[Step]:
         unfinished = list(range(len(prompts)))
         with closing(Decoder(model, prompts, max_new_tokens - 1)) as decoder:
-            prediction = decoder.start()
+            logits, likeliest = decoder.start()
             for step in range(max_new_tokens):
-                tokens = _choose(prediction, unfinished, rule, keys, step)
-                yield Step(tokens, unfinished, prediction.logits)
+                ahead = None if needs_logits or rule.temperature else decoder.run_ahead()
+                tokens = ahead or [token for (token,) in replica(likeliest).to_list()]
+                if any(tokens[index] < 0 for index in unfinished):
+                    raise ttnn.Error(
+                        "llama: the logits are not finite; check the weights, or use float32"
+                    )
+                if rule.temperature:
+                    rows = replica(logits).to_numpy()
+                    for index in unfinished:
+                        tokens[index] = draw(rows[index], rule, keys[index], step)
+                tokens = [max(token, 0) for token in tokens]
+                yield Step(tokens, unfinished, logits)
                 unfinished = [index for index in unfinished if tokens[index] not in stops]
                 if not unfinished or step == max_new_tokens - 1:
                     return
-                prediction = decoder.step(tokens)
+                if not ahead:
+                    logits, likeliest = decoder.step(tokens)
 
     return steps()  # Not a generator itself, so that bad arguments raise at the call.
 
@@ -112,7 +112,7 @@ def stream(
         sampling: By default greedy.
         stop_ids: A sequence ends with the first of these. By default `model.eos_token_ids`.
     """
-    steps = steps_of(model, prompts, max_new_tokens, sampling, stop_ids)
+    steps = steps_of(model, prompts, max_new_tokens, sampling, stop_ids, needs_logits=False)
     return ({index: step.tokens[index] for index in step.unfinished} for step in steps)
 
 
@@ -151,7 +151,7 @@ def generate(
         return_logprobs: Also returns for each prompt a float32 tensor with the log-probability of
             each new token. That is the model's own, whatever `sampling` makes of it.
     """
-    steps = steps_of(model, prompts, max_new_tokens, sampling, stop_ids)
+    steps = steps_of(model, prompts, max_new_tokens, sampling, stop_ids, return_logprobs)
     tokens: list[list[int]] = [[] for _ in prompts]
     columns = []
     for step in steps:
@@ -168,7 +168,7 @@ def generate(
 def next_logits(model: Llama, prompts: Sequence[Sequence[int]]) -> torch.Tensor:
     """The float32 logits of the token after each of `prompts`, [batch, vocabulary], on the CPU."""
     _check_prompts(model, prompts, 0)
-    return ttnn.to_torch(Decoder(model, prompts, 0).start().logits)
+    return ttnn.to_torch(replica(Decoder(model, prompts, 0).start().logits))
 
 
 def score(model: Llama, sequences: Sequence[Sequence[int]]) -> list[torch.Tensor]:
@@ -182,7 +182,7 @@ def score(model: Llama, sequences: Sequence[Sequence[int]]) -> list[torch.Tensor
     cache = model._new_cache(len(sequences), max(map(len, sequences)))
     most = max(_MOST_LOGITS // (model.vocab_size * model._mesh.get_num_devices()), 1)
     found = [torch.empty(0, dtype=torch.float32, device="cpu")]
-    for span, x in prefill(model, contexts, cache):
+    for span, x in prefill(model, contexts, cache, range(len(targets))):
         for first in range(0, len(span), most):
             wanted = targets[span.start + first : min(span.start + first + most, span.stop)]
             found.append(_log_probabilities(model._logits(x[first : first + most]), wanted))

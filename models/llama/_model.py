@@ -1,9 +1,10 @@
-"""The transformer. Each device computes some outputs of each product, and all_gather joins them."""
+"""The transformer. Each device computes some outputs of each product, and the next gathers them."""
 
 import os
 from collections.abc import Sequence
 from functools import partial
 
+import numpy as np
 import torch
 
 import ttnn_ccl as ttnn
@@ -59,7 +60,9 @@ class Llama:
         self._topology = topology
         self._fused = fused is None or fused
         self._wants_trace = trace
-        self._normed_linear = partial(invariant.linear, epsilon=self._config.norm_epsilon)
+        self._linear = partial(
+            invariant.linear, epsilon=self._config.norm_epsilon, gather=True, topology=topology
+        )
         self._rope = invariant.Rope(mesh, self._config.rope_frequencies, self._config.rope_scale)
 
     @property
@@ -87,50 +90,47 @@ class Llama:
         )
 
     def _send(self, ids: Sequence[int]) -> ttnn.Tensor:
-        return ttnn.from_torch(torch.tensor([*map(int, ids)]), device=self._mesh)
+        return ttnn.from_torch(np.array(ids, np.int64), device=self._mesh)
 
     @torch.inference_mode()  # Views are cheaper there, and a step is mostly small ops.
-    def _forward(self, tokens: ttnn.Tensor, cache: invariant.KVCache) -> ttnn.Tensor:
-        """The last layer's output for the tokens that `cache` has claimed. A trace can hold it."""
-        x = invariant.embedding(tokens, self._weights.embedding)
-        x = ttnn.all_reduce(x, topology=self._topology)  # All devices but one have zeros.
-        for index, layer in enumerate(self._weights.layers):
-            x = self._add(x, self._attention(x, layer, cache, index), layer.output)
+    def _forward(self, tokens: ttnn.Tensor, cache: invariant.KVCache, skip: int = 0) -> ttnn.Tensor:
+        """The last layer's output for the claimed tokens after the first `skip`. It can be traced.
+
+        Each device has its own columns of that, as of every activation.
+        """
+        x, layers = self._embed(tokens), self._weights.layers
+        for index, layer in enumerate(layers):
+            qkv = self._linear(x, layer.qkv, norm_weight=layer.attention_norm)
+            h = invariant.attention(qkv, cache, index)
+            if skip and layer is layers[-1]:
+                x, h = x[skip:], h[skip:]
+            x = self._add(x, h, layer.output)
             x = self._add(x, self._mlp(x, layer), layer.down)
         return x
 
-    def _attention(
-        self, x: ttnn.Tensor, layer: Layer, cache: invariant.KVCache, index: int
-    ) -> ttnn.Tensor:
-        qkv = self._normed_linear(x, layer.qkv, norm_weight=layer.attention_norm)
-        return self._gather(invariant.attention(qkv, cache, index), layer.output.inputs)
+    def _embed(self, tokens: ttnn.Tensor) -> ttnn.Tensor:
+        x = invariant.embedding(tokens, self._weights.embedding)  # All devices but one have zeros.
+        if padding := -self._config.hidden % self._mesh.get_num_devices():
+            x = ttnn.pad(x, [(0, padding)])
+        return ttnn.reduce_scatter(x, -1, topology=self._topology)
 
     def _mlp(self, x: ttnn.Tensor, layer: Layer) -> ttnn.Tensor:
         activation = self._config.activation
-        h = self._normed_linear(
-            x, layer.gate_and_up, norm_weight=layer.mlp_norm, activation=activation
-        )
-        return self._gather(h, layer.down.inputs)
+        return self._linear(x, layer.gate_and_up, norm_weight=layer.mlp_norm, activation=activation)
 
     def _add(self, x: ttnn.Tensor, h: ttnn.Tensor, weight: invariant.PackedWeight) -> ttnn.Tensor:
         """Ends a block, by adding the product of `h` and `weight` to the residual stream `x`."""
         if self._fused:
-            return self._gather(invariant.linear(h, weight, residual=x), weight.outputs)
-        term = self._gather(invariant.linear(h, weight, dtype=ttnn.float32), weight.outputs)
-        return ttnn.add(term, x, dtype=self._dtype)
+            return self._linear(h, weight, residual=x)
+        return ttnn.add(self._linear(h, weight, dtype=ttnn.float32), x, dtype=self._dtype)
 
     def _logits(self, x: ttnn.Tensor) -> ttnn.Tensor:
-        """One replica of the float32 logits for some rows of `_forward`'s result."""
-        head = self._weights.head
-        logits = self._normed_linear(x, head, norm_weight=self._weights.norm, dtype=ttnn.float32)
-        return ttnn.get_device_tensors(self._gather(logits, head.outputs))[0]
-
-    def _gather(self, x: ttnn.Tensor, width: int) -> ttnn.Tensor:
-        """Joins the devices' columns. Where `width` does not divide, the last ones are padding."""
-        if self._weights.heads.devices == 1:
-            return x
-        x = ttnn.all_gather(x, -1, topology=self._topology)
-        return x if x.shape[-1] == width else x[:, :width]
+        """On every device, the float32 logits for some rows of `_forward`'s result."""
+        weights, vocab = self._weights, self._config.vocab
+        logits = self._linear(x, weights.head, norm_weight=weights.norm, dtype=ttnn.float32)
+        if self._mesh.get_num_devices() > 1:
+            logits = ttnn.all_gather(logits, -1, topology=self._topology)
+        return logits if logits.shape[-1] == vocab else logits[:, :vocab]
 
 
 def _check_dtype(name: str, dtype: object, allowed: Sequence[ttnn.DataType]) -> None:

@@ -1,5 +1,6 @@
 """Forward passes over a batch: of its prompts, and then of a token at a time."""
 
+import bisect
 import itertools
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -18,38 +19,36 @@ _LEAST_STEPS = 256  # The cache grows by at least so many, so that a trace's cap
 
 
 def prefill(
-    model: Llama, prompts: Sequence[Sequence[int]], cache: invariant.KVCache
+    model: Llama, prompts: Sequence[Sequence[int]], cache: invariant.KVCache, wanted: Sequence[int]
 ) -> Iterator[tuple[range, ttnn.Tensor]]:
-    """Takes the prompts end to end. Yields each pass's span of those tokens, and its result."""
-    tokens = [token for prompt in prompts for token in prompt]
+    """Takes the prompts end to end, and `wanted` counts those tokens in order.
+
+    Yields the result of each pass from its first wanted token on, with the span of those tokens.
+    """
+    tokens = [*itertools.chain(*prompts)]
     bounds = [0, *itertools.accumulate(map(len, prompts))]
     most = _PASS_TOKENS[model._mesh.backend]
     for first in range(0, len(tokens), most):
-        span = range(first, min(first + most, len(tokens)))
-        cache.claim(
-            [len(range(max(a, first), min(b, span.stop))) for a, b in itertools.pairwise(bounds)]
-        )
-        yield span, model._forward(model._send(tokens[first : span.stop]), cache)
-
-
-def rows_of(model: Llama, x: ttnn.Tensor, rows: Sequence[int]) -> ttnn.Tensor:
-    return ttnn.embedding(model._send(rows), x)
+        end = min(first + most, len(tokens))
+        cache.claim([len(range(max(a, first), min(b, end))) for a, b in itertools.pairwise(bounds)])
+        span = range(min(wanted[bisect.bisect_left(wanted, first)], end - 1), end)
+        yield span, model._forward(model._send(tokens[first:end]), cache, span.start - first)
 
 
 class Prediction(NamedTuple):
-    """What a pass tells of each sequence's next token. It stays on a device until it is read."""
+    """What a pass tells of each sequence's next token, on every device."""
 
     logits: ttnn.Tensor
-    likeliest: ttnn.Tensor  # The token, or -1 if the logits are not finite.
+    likeliest: ttnn.Tensor  # A row with the token, or with -1 if the logits are not finite.
 
     @staticmethod
     def of(model: Llama, x: ttnn.Tensor) -> "Prediction":
-        def find_likeliest(logits: torch.Tensor) -> torch.Tensor:
-            best, tokens = logits.max(-1)
-            return tokens.where(best.isfinite(), -1)
-
         logits = model._logits(x)
-        return Prediction(logits, ttnn.map_shards(find_likeliest, logits, batched=True))
+        return Prediction(logits, invariant.argmax(logits))
+
+
+def replica(tensor: ttnn.Tensor) -> ttnn.Tensor:
+    return ttnn.get_device_tensors(tensor)[0]
 
 
 class _Trace(NamedTuple):
@@ -78,6 +77,8 @@ class Decoder:
         self._final_length = self._length + steps
         self._cache = model._new_cache(len(prompts), self._next_capacity())
         self._is_traced = _should_trace(model, len(prompts), steps)
+        # A concurrent mesh may time out, which only a read that waits for the GPU finds out.
+        self._feeds_itself = model._mesh.backend == "cuda" and model._mesh.execution == "tiled"
         self._trace: _Trace | None = None
         self._is_warm = False
 
@@ -85,11 +86,10 @@ class Decoder:
         """For the token after each prompt."""
         model = self._model
         lasts = [end - 1 for end in itertools.accumulate(map(len, self._prompts))]
-        found = [
-            rows_of(model, x, rows)
-            for span, x in prefill(model, self._prompts, self._cache)
-            if (rows := [last - span.start for last in lasts if last in span])
-        ]
+        found = []
+        for span, x in prefill(model, self._prompts, self._cache, lasts):
+            if rows := [last - span.start for last in lasts if last in span]:
+                found.append(x if len(rows) == len(span) else ttnn.embedding(model._send(rows), x))
         return Prediction.of(model, ttnn.concat(found))
 
     def step(self, tokens: Sequence[int]) -> Prediction:
@@ -98,8 +98,7 @@ class Decoder:
         if self._length == cache.capacity:
             self.close()
             cache.reserve(self._next_capacity())
-        self._length += 1
-        cache.claim([1] * len(tokens))
+        self._claim()
         if not (self._is_traced and self._is_warm):
             self._is_warm = True  # A capture cannot compile or load kernels.
             return Prediction.of(model, model._forward(model._send(tokens), cache))
@@ -113,10 +112,31 @@ class Decoder:
         ttnn.execute_trace(model._mesh, self._trace.id, blocking=False)
         return self._trace.prediction
 
+    def run_ahead(self) -> list[int] | None:
+        """Returns the last step's likeliest tokens, once it has begun the next step with them.
+
+        A GPU then never waits for the host. Returns None, and does nothing, where it cannot.
+        """
+        trace, mesh = self._trace, self._model._mesh
+        ends = self._cache.capacity, self._final_length
+        if trace is None or not self._feeds_itself or self._length in ends:
+            return None
+        likeliest = trace.prediction.likeliest._shards("llama")[0]
+        on_host = likeliest.to("cpu", non_blocking=True)
+        arrival = torch.cuda.current_stream(likeliest.device).record_event()
+        self._claim()
+        ttnn.execute_trace(mesh, trace.id, blocking=False)
+        arrival.synchronize()
+        return on_host[:, 0].tolist()
+
     def close(self) -> None:
         trace, self._trace, self._is_warm = self._trace, None, False
         if trace is not None:
             ttnn.release_trace(self._model._mesh, trace.id)
+
+    def _claim(self) -> None:
+        self._length += 1
+        self._cache.claim([1] * len(self._prompts))
 
     def _next_capacity(self) -> int:
         return min(self._length + max(self._length, _LEAST_STEPS), self._final_length)
@@ -126,6 +146,8 @@ class Decoder:
         trace_id = ttnn.begin_trace_capture(model._mesh)
         try:
             prediction = Prediction.of(model, model._forward(tokens, self._cache))
+            if self._feeds_itself:
+                ttnn.copy(ttnn.relu(prediction.likeliest)[:, 0], tokens)
             ttnn.end_trace_capture(model._mesh, trace_id)
             return _Trace(trace_id, tokens, prediction)
         except BaseException:

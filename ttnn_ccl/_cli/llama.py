@@ -102,7 +102,8 @@ def _compare(args: argparse.Namespace, sampling: Any) -> int:
             for step in _llama()._generate.steps_of(
                 model, prompts, args.max_new_tokens, sampling, None
             ):
-                digest.update(step.logits.to_numpy()[step.unfinished].data)
+                logits = ttnn.get_device_tensors(step.logits)[0].to_numpy()
+                digest.update(logits[step.unfinished].data)
                 count += len(step.unfinished)
             rate = count / (time.perf_counter() - start)
         rows.append(

@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from numbers import Real
-from typing import Any
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from ttnn_ccl._base.dtypes import DataType
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._base.shards import Shards
 from ttnn_ccl._compute.dispatch import dispatch
-from ttnn_ccl._invariant.kernels import check_input, kernel_from, kernels_of, plain_dtype
+from ttnn_ccl._invariant.kernels import Call, check_input, kernel_from, kernels_of, plain_dtype
 from ttnn_ccl._mesh.device import MeshDevice, check_mesh
 from ttnn_ccl._mesh.entry import operation
 from ttnn_ccl._mesh.recording import capture_of, captures, refuse_in_capture
@@ -166,12 +165,11 @@ class KVCache:
         shape = len(self._lengths), self._kv_slots, 2, capacity, head_dim
         self._angles = None if self._rope is None else self._rope._table_for(capacity)
         for index, old in enumerate(self._layers):  # One at a time, which needs little more memory.
-            with (
-                torch.inference_mode()
-            ):  # The only mode in which tensors of any mode may be written.
-                data = allocate(mesh, [shape] * mesh.get_num_devices(), self._stored)
-                for target, source in zip(data, old._live(op), strict=True):
-                    target[..., : self._capacity, :] = source[..., : self._capacity, :]
+            data = allocate(mesh, [shape] * mesh.get_num_devices(), self._stored)
+            if any(self._lengths):
+                with torch.inference_mode():  # The only mode in which any tensor may be written.
+                    for target, source in zip(data, old._live(op), strict=True):
+                        target[..., : self._capacity, :] = source[..., : self._capacity, :]
             self._layers[index] = self._tensor_of(data)
         self._capacity = capacity
 
@@ -258,20 +256,21 @@ def attention(qkv: Tensor, cache: KVCache, layer: int = 0, *, scale: float | Non
     if check_input(op, qkv)._mesh is not cache._mesh:
         raise ArgumentError(f"{op}: qkv is not on the cache's mesh; move it there")
 
-    def arguments(
+    def call_for(
         x: torch.Tensor, kept: torch.Tensor, runs: torch.Tensor, own: torch.Tensor,
         angles: torch.Tensor | None = None,
-    ) -> tuple[Any, ...]:  # fmt: skip
+    ) -> Call:  # fmt: skip
         if x.shape[1:] != expected or x.dtype != kept.dtype:
             raise ValueError(f"qkv must have the cache's dtype, and the shape {list(expected)}")
-        return x, kept, runs, own, angles, group, cache._width, factor
+        arguments = x, kept, runs, own, angles, group, factor
+        return Call(run, arguments, (*x.shape[:-1], cache._width), x.dtype)
 
     kept = cache._layers[layer]
     tensors = [qkv, kept, cache._runs[cache._claimed], cache._own_heads]
     tensors += [] if cache._angles is None else [cache._angles]
     # Positions that hold nothing yet are written before any read, so a capture needs no backup.
     writes = [] if layer in cache._unwritten else [kept]
-    kernel = kernel_from(run, arguments, cache._mesh)
+    kernel = kernel_from(call_for)
     result = dispatch(op, kernel, tensors, None, None, {}, promotion=None, writes=writes)
     cache._count_as_written(layer)
     return result

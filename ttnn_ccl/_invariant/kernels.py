@@ -1,9 +1,12 @@
-"""The kernels of the invariant ops, for each backend. All take stacks."""
+"""The kernels of the invariant ops, for each backend.
+
+All take stacks, and write into their last argument. kernels/triton/ names the others.
+"""
 
 import functools
 import importlib
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 
@@ -12,7 +15,7 @@ from ttnn_ccl._base.dtypes import DType, block_float, to_torch_dtype
 from ttnn_ccl._base.errors import ArgumentError
 from ttnn_ccl._compute.dispatch import Kernel
 from ttnn_ccl._mesh.device import MeshDevice
-from ttnn_ccl._mesh.recording import Repeatable, captures
+from ttnn_ccl._mesh.recording import Repeat, Repeatable, captures
 from ttnn_ccl._mesh.tensor import Tensor, check_tensor
 
 FLOATS = (torch.float32, torch.bfloat16, torch.float16)
@@ -27,13 +30,18 @@ class Packing(NamedTuple):
     input_step: int
 
 
+_Writer: TypeAlias = Callable[..., None]
+
+
 class Kernels(NamedTuple):
     packing: Callable[[torch.dtype], Packing]
-    linear: Kernel
-    rms_norm: Kernel
-    log_softmax: Kernel
-    attention: Kernel
     longest_run: Callable[[torch.dtype, int], int]  # Of tokens, by the dtype and the head's size.
+    linear: _Writer
+    embedding: _Writer
+    rms_norm: _Writer
+    log_softmax: _Writer
+    argmax: _Writer
+    attention: _Writer
 
 
 @functools.cache
@@ -41,11 +49,13 @@ def _of_backend(backend: str) -> Kernels:
     if backend == "cpu":  # kernels/cpu/invariant.hpp gives the packing.
         return Kernels(
             lambda dtype: Packing(16, 4 // dtype.itemsize, 16, 32),
+            lambda dtype, head_dim: 48,
             _core.invariant_linear,
+            _core.invariant_embedding,
             _core.invariant_rms_norm,
             _core.invariant_log_softmax,
+            _core.invariant_argmax,
             _core.invariant_attention,
-            lambda dtype, head_dim: 48,
         )
     product, rows, attention = (
         importlib.import_module(f"ttnn_ccl.triton.{name}")
@@ -53,11 +63,13 @@ def _of_backend(backend: str) -> Kernels:
     )
     return Kernels(
         lambda dtype: Packing(1, None, 256, 1),
+        attention.longest_run,
         product.linear,
+        rows.embedding,
         rows.rms_norm,
         rows.log_softmax,
+        rows.argmax,
         attention.attention,
-        attention.longest_run,
     )
 
 
@@ -65,20 +77,41 @@ def kernels_of(mesh: MeshDevice) -> Kernels:
     return _of_backend(mesh._backend)
 
 
-def kernel_from(run: Kernel, arguments: Callable[..., tuple[Any, ...]], mesh: MeshDevice) -> Kernel:
-    """The kernel `run(*arguments(*stacks))`.
+class Call(NamedTuple):
+    """A kernel with all arguments but its result, which has this shape and dtype."""
 
-    On the CPU, `run` takes an output last. It is None, except where a trace writes its result anew.
-    """
-    if mesh._backend != "cpu":
-        return lambda *stacks: run(*arguments(*stacks))
+    kernel: _Writer
+    arguments: tuple[Any, ...]
+    shape: Sequence[int]
+    dtype: torch.dtype
+
+    def run(self) -> torch.Tensor:
+        first: torch.Tensor = self.arguments[0]
+        if first.is_cuda:
+            y = first.new_empty(self.shape, dtype=self.dtype)
+        else:  # The library's memory, which is reused without page faults.
+            y = _core.invariant_empty(self.shape, self.dtype)
+        self.into(y)()
+        return y
+
+    def into(self, y: torch.Tensor) -> Repeat:
+        return functools.partial(self.kernel, *self.arguments, y)
+
+
+def kernel_from(call_for: Callable[..., Call]) -> Kernel:
+    """For `dispatch`. `call_for` checks the stacks, but not their values, which a replay skips."""
 
     def kernel(*stacks: torch.Tensor) -> torch.Tensor:
-        return run(*arguments(*stacks), None)
+        return call_for(*stacks).run()
 
-    if not captures:
-        return kernel
-    return Repeatable(kernel, lambda y, *stacks: functools.partial(run, *arguments(*stacks), y))
+    return Repeatable(kernel, lambda y, *stacks: call_for(*stacks).into(y)) if captures else kernel
+
+
+def settle(weights: Tensor) -> None:
+    """Waits until they are written. A GPU's kernel reads them before the one ahead has ended."""
+    for place in {shard.device for shard in weights._shards("invariant.pack")}:
+        if place.type == "cuda":
+            torch.cuda.current_stream(place).synchronize()
 
 
 def stored_dtype(op: str, name: str, tensor: Tensor) -> torch.dtype:

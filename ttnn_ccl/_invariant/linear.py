@@ -5,22 +5,25 @@ from __future__ import annotations  # Else each call would evaluate those of its
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch.nn import functional
 
 from ttnn_ccl._base.dtypes import DType
+from ttnn_ccl._base.enums import Topology
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
-from ttnn_ccl._compute.dispatch import aligned, dispatch, unpack
-from ttnn_ccl._compute.indices import device_index, in_range, integers
+from ttnn_ccl._compute.dispatch import dispatch, unpack
+from ttnn_ccl._compute.indices import in_range, integers
+from ttnn_ccl._invariant.gather import gathered
 from ttnn_ccl._invariant.kernels import (
+    Call,
     Packing,
     check_input,
     check_rows,
     kernel_from,
     kernels_of,
     plain_dtype,
+    settle,
     stored_dtype,
 )
 from ttnn_ccl._invariant.rows import check_norm
@@ -91,7 +94,8 @@ def pack(
         return make_tensor(data, mesh, origin)
 
     spans = torch.tensor([*zip(itertools.accumulate([0, *counts]), counts, strict=False)])
-    return PackedWeight(
+    bias_packing = packing._replace(inputs=1, input_step=1)
+    result = PackedWeight(
         inputs,
         width,
         sum(counts),
@@ -99,8 +103,10 @@ def pack(
         mesh,
         packed(weights, packing, dtype),
         make_tensor(store(op, mesh, spans.unbind(), torch.int32), mesh, origin),
-        packed(biases, packing._replace(inputs=1, input_step=1), torch.float32) if biases else None,
+        packed(biases, bias_packing, torch.float32) if biases else None,
     )
+    settle(result._panels)
+    return result
 
 
 def _check_shapes(
@@ -164,6 +170,8 @@ def linear(
     activation: str | None = None,
     residual: Tensor | None = None,
     dtype: DType | None = None,
+    gather: bool = False,
+    topology: Topology | None = None,
 ) -> Tensor:
     """`activation(x @ weight.mT + bias) + residual`, computed in float32 and rounded once.
 
@@ -172,9 +180,10 @@ def linear(
     Args:
         norm_weight: With it, `x` is first given to `rms_norm`, with `epsilon`.
         activation: "silu", "relu", "gelu" or "gelu_approx". With a gate, it applies to that.
-        residual: As wide as the result. Or it has the outputs of all devices side by side, and
-            each adds its own.
+        residual: Has the shape of the result.
         dtype: By default the input's.
+        gather: Takes as `x` the devices' columns side by side, up to `weight.inputs`. That is an
+            all_gather over `topology`, which costs nothing where the devices share a memory.
     """
     op = "invariant.linear"
     _check_weight(op, weight)
@@ -182,46 +191,42 @@ def linear(
     stored = None if dtype is None else plain_dtype(op, dtype)
     if activation not in _ACTIVATIONS:
         raise ArgumentError(f"{op}: activation is {activation!r}; use one of {_ACTIVATIONS}")
-    kernels, code = kernels_of(weight._mesh), _ACTIVATIONS.index(activation)
-    inputs = [input_tensor] if norm_weight is None else [input_tensor, norm_weight]
+    mesh, code = weight._mesh, _ACTIVATIONS.index(activation)
+    norms = [] if norm_weight is None else [norm_weight]
+    given = (weight._panels, weight._spans, weight._bias, residual)
+    others, joins = norms + [each for each in given if each is not None], False
+    if gather:
+        input_tensor, joins = gathered(op, input_tensor, others, weight.inputs, topology)
+    tensors = [input_tensor, *others]
     # All devices may then read one copy. A replay's inputs may no longer be replicated.
-    is_shared = not captures and _are_replicated(op, inputs, weight._mesh)
+    is_shared = (joins and not norms) or (
+        not captures and _are_replicated(op, [input_tensor, *norms], mesh)
+    )
 
-    def arguments(x: torch.Tensor, *rest: torch.Tensor) -> tuple[Any, ...]:
-        check_rows(x, weight.inputs)
+    def call_for(x: torch.Tensor, *rest: torch.Tensor) -> Call:
+        check_rows(x, None if joins else weight.inputs)
         norm: tuple[torch.Tensor | None, float] = None, 0.0
-        if norm_weight is not None:
-            check_norm(x, rest[0], epsilon)
+        if norms:
+            check_norm(rest[0], weight.inputs, epsilon)
             norm, rest = (rest[0], float(epsilon)), rest[1:]
         bias = None if weight._bias is None else rest[2]
-        added = None if residual is None else rest[-1]
+        added, shape = None if residual is None else rest[-1], (*x.shape[:-1], weight.width)
         if added is not None:
-            _check_residual(added, x, weight)
-        return (
-            x, *norm, rest[0], rest[1], bias, added,
-            weight.width, code, weight.is_gated, is_shared, stored or x.dtype,
+            check_rows(added)
+            if added.shape != shape:
+                raise ValueError(f"give a residual of the result's shape, {list(shape[1:])}")
+        arguments = (
+            x, weight.inputs if joins else None, is_shared, *norm, rest[0], rest[1], bias, added,
+            code, weight.is_gated,
         )  # fmt: skip
+        return Call(kernels_of(mesh).linear, arguments, shape, stored or x.dtype)
 
     def dims(index: int, dim: int, shape: Sequence[int], result: Sequence[int]) -> int | None:
-        if index < len(inputs):
+        if index <= len(norms):
             return dim if dim < len(shape) - 1 else None
         return dim if tensors[index] is residual else len(result) - 1
 
-    given = (weight._panels, weight._spans, weight._bias, residual)
-    tensors = inputs + [each for each in given if each is not None]
-    kernel = kernel_from(kernels.linear, arguments, weight._mesh)
-    return dispatch(op, kernel, tensors, dtype, None, {}, dims=dims, promotion=None)
-
-
-def _check_residual(residual: torch.Tensor, x: torch.Tensor, weight: PackedWeight) -> None:
-    check_rows(residual)
-    columns = residual.shape[-1]
-    if residual.shape[:-1] != x.shape[:-1] or columns not in (weight.width, weight.outputs):
-        raise ValueError(
-            f"give a residual with the input's rows, and {weight.width} or {weight.outputs} columns"
-        )
-    if columns > weight.width and weight._panels._origin.has_replicas():
-        raise ValueError("devices with the same weights have the same columns; give just those")
+    return dispatch(op, kernel_from(call_for), tensors, dtype, None, {}, dims=dims, promotion=None)
 
 
 @operation
@@ -237,19 +242,14 @@ def embedding(ids: Tensor, weight: PackedWeight) -> Tensor:
     mesh = weight._mesh
 
     def kernel(wanted: torch.Tensor, panels: torch.Tensor, spans: torch.Tensor) -> torch.Tensor:
-        packing = kernels_of(mesh).packing(panels.dtype)
-        wanted = in_range(
-            mesh._graph_faults, Fault.BAD_ID, integers("the ids", wanted), weight.outputs
-        )
-        first, count = (aligned(each, wanted.ndim) for each in spans.unbind(1))
-        rows = wanted - first
-        is_own = (rows >= 0) & (rows < count)
-        rows *= is_own
-        cut = panels.unflatten(2, (-1, packing.outputs, packing.inputs or weight.inputs))
-        devices = device_index(panels, rows.ndim)
-        found = cut[devices, rows // packing.outputs, :, rows % packing.outputs].flatten(-2)
-        # Adding zero makes -0 what it becomes in a sum over several devices.
-        return torch.where(is_own[..., None], found[..., : weight.inputs] + 0, 0)
+        wanted, faults, flag = integers("the ids", wanted), mesh._graph_faults, None
+        if wanted.is_cuda and torch.cuda.is_current_stream_capturing():
+            flag = faults.flag_for(Fault.BAD_ID, wanted.device)
+        else:
+            in_range(faults, Fault.BAD_ID, wanted, weight.outputs)
+        arguments = wanted[..., None], panels, spans, weight.outputs, flag
+        shape = *wanted.shape, weight.inputs
+        return Call(kernels_of(mesh).embedding, arguments, shape, panels.dtype).run()
 
     def dims(index: int, dim: int, shape: Sequence[int], result: Sequence[int]) -> int | None:
         return None if index else dim

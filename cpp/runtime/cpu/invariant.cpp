@@ -28,12 +28,14 @@ void for_each_row(int devices, std::int64_t rows, std::int64_t row_bytes, const 
 class StagedInput {
  public:
   StagedInput(const InvariantLinear& linear, const InvariantKernels& kernels)
-      : inputs_(round_up(linear.input.width, kernels::cpu::kInputStep)) {
-    const Stack& given = linear.input;
+      : inputs_(round_up(linear.gathered_inputs.value_or(linear.input.width),
+                         kernels::cpu::kInputStep)) {
+    const Stack given =
+        linear.gathered_inputs ? join(linear.input, *linear.gathered_inputs) : linear.input;
     const DType dtype = kernels.input_dtype(given.dtype, linear.panels.dtype);
     const std::int64_t size = element_size(dtype);
     const std::int64_t rows = round_up(given.rows, kernels::cpu::kRowStep);
-    const int copies = given.device_pitch == 0 ? 1 : given.devices;
+    const int copies = linear.is_replicated ? 1 : given.devices;
     // An odd number of lines, so that the rows of a tile do not compete for the same cache sets.
     const std::int64_t pitch = inputs_ * size | kernels::cpu::kLineBytes;
     memory_ = allocate(copies * rows * pitch);
@@ -60,7 +62,22 @@ class StagedInput {
   }
 
  private:
+  /// One copy, for all devices, of the first `width` of their columns.
+  Stack join(const Stack& parts, std::int64_t width) {
+    Stack whole{nullptr, parts.dtype, parts.devices, parts.rows, width};
+    joined_ = allocate(whole.rows * whole.row_bytes());
+    whole.data = joined_.get();
+    for_each_row(1, whole.rows, whole.row_bytes(), [&](std::int64_t /*device*/, std::int64_t row) {
+      for (std::int64_t device = 0; device * parts.width < width; ++device) {
+        const Range bytes = slice_of(whole.row_bytes(), parts.row_bytes(), device);
+        std::memcpy(whole.row(0, row) + bytes.begin, parts.row(device, row), bytes.size());
+      }
+    });
+    return whole;
+  }
+
   std::int64_t inputs_;
+  std::shared_ptr<std::byte> joined_;
   std::shared_ptr<std::byte> memory_;
   kernels::cpu::Rows first_{};
   std::int64_t device_pitch_ = 0;
@@ -69,10 +86,7 @@ class StagedInput {
 /// Lists the panels of `device` that have any outputs, and clears the rest of its output.
 void add_panels(const InvariantLinear& linear, int device, std::vector<Panel>& panels) {
   const Stack& output = linear.output;
-  const auto own = *linear.outputs.row_of<InvariantLinear::Outputs>(device, 0);
-  const std::int64_t outputs = own.count;
-  const std::int64_t skipped =
-      linear.residual.value_or(output).width > output.width ? own.first : 0;
+  const std::int64_t outputs = linear.spans.row_of<Span>(device, 0)->count;
   const auto at = [&](const Stack& stack, std::int64_t row, std::int64_t column) {
     return stack.row(device, row) + column * element_size(stack.dtype);
   };
@@ -80,13 +94,24 @@ void add_panels(const InvariantLinear& linear, int device, std::vector<Panel>& p
     for (int part = linear.is_gated ? 2 : 1; part > 0; --part, ++index) {
       panels.push_back({linear.panels.row(device, index),
                         linear.bias ? linear.bias->row_of<float>(device, index) : nullptr,
-                        linear.residual ? at(*linear.residual, 0, skipped + column) : nullptr,
+                        linear.residual ? at(*linear.residual, 0, column) : nullptr,
                         at(output, 0, column),
                         static_cast<int>(std::min<std::int64_t>(kPanelOutputs, outputs - column))});
     }
   }
   for (std::int64_t row = 0; outputs < output.width && row < output.rows; ++row) {
     std::fill(at(output, row, outputs), at(output, row, output.width), std::byte{});
+  }
+}
+
+/// Copies the weights of one output from its `panel`. -0 becomes 0, as in a sum over devices.
+template <class Bits>
+void unpack(const Bits* panel, std::int64_t output, Bits* row, std::int64_t inputs) {
+  constexpr std::int64_t kLineInputs = sizeof(float) / sizeof(Bits);
+  for (std::int64_t at = 0; at < inputs; ++at) {
+    const Bits bits =
+        panel[(at / kLineInputs * kPanelOutputs + output) * kLineInputs + at % kLineInputs];
+    row[at] = static_cast<Bits>(bits << 1) == 0 ? 0 : bits;
   }
 }
 
@@ -251,6 +276,23 @@ void run(const InvariantLinear& linear, const InvariantKernels& kernels) {
   });
 }
 
+void run(const InvariantEmbedding& embedding) {
+  const Stack& output = embedding.output;
+  for_each_row(output.devices, output.rows, output.row_bytes(), [&](auto device, auto row) {
+    const Span own = *embedding.spans.row_of<Span>(device, 0);
+    const std::int64_t id = *embedding.ids.row_of<std::int64_t>(device, row) - own.first;
+    const auto unpack_as = [&]<class Bits>(Bits) {
+      unpack(embedding.panels.row_of<Bits>(device, id / kPanelOutputs), id % kPanelOutputs,
+             output.row_of<Bits>(device, row), output.width);
+    };
+    if (id < 0 || id >= own.count) {
+      std::memset(output.row(device, row), 0, output.row_bytes());
+    } else {
+      output.dtype == DType::Float32 ? unpack_as(std::uint32_t{}) : unpack_as(std::uint16_t{});
+    }
+  });
+}
+
 void run_rms_norm(const Stack& input, const Stack& weight, float epsilon, const Stack& output,
                   const InvariantKernels& kernels) {
   for_each_row(output.devices, output.rows, output.row_bytes(), [&](auto device, auto row) {
@@ -262,6 +304,13 @@ void run_rms_norm(const Stack& input, const Stack& weight, float epsilon, const 
 void run_log_softmax(const Stack& input, const Stack& output, const InvariantKernels& kernels) {
   for_each_row(output.devices, output.rows, output.row_bytes(), [&](auto device, auto row) {
     kernels.log_softmax(input.row(device, row), input.dtype, output.row(device, row), output.width);
+  });
+}
+
+void run_argmax(const Stack& input, const Stack& output, const InvariantKernels& kernels) {
+  for_each_row(input.devices, input.rows, input.row_bytes(), [&](auto device, auto row) {
+    *output.row_of<std::int64_t>(device, row) =
+        kernels.argmax(input.row(device, row), input.dtype, input.width);
   });
 }
 

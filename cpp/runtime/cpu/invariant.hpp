@@ -26,30 +26,45 @@ struct Stack {
   }
 };
 
-struct InvariantLinear {
-  /// A device's outputs, among all.
-  struct Outputs {
-    std::int32_t first;
-    std::int32_t count;
-  };
+/// A device's outputs, among all.
+struct Span {
+  std::int32_t first;
+  std::int32_t count;
+};
 
+struct InvariantLinear {
   Stack input;
+  /// With this, each device's input is so many of the columns of all, side by side.
+  std::optional<std::int64_t> gathered_inputs;
+  bool is_replicated;                ///< Whether all devices have the first one's input and norm.
   std::optional<Stack> norm_weight;  ///< With it, `input` is first normed as by run_rms_norm.
   float epsilon;
   Stack panels;               ///< A row for each. A gate's and its partner's take turns.
-  Stack outputs;              ///< One Outputs. The rest of the device's row of `output` is zeros.
+  Stack spans;                ///< One Span. The rest of the device's row of `output` is zeros.
   std::optional<Stack> bias;  ///< float32, with a row for each panel.
-  std::optional<Stack> residual;  ///< As wide as `output`, or with the outputs of all devices.
+  std::optional<Stack> residual;
   kernels::cpu::Activation activation;
   bool is_gated;
   Stack output;
 };
 void run(const InvariantLinear& linear, const kernels::cpu::InvariantKernels& kernels);
 
+/// Gives each device the weights of those outputs that it has, and zeros for the others.
+struct InvariantEmbedding {
+  Stack ids;  ///< One int64 in a row.
+  Stack panels;
+  Stack spans;
+  Stack output;
+};
+void run(const InvariantEmbedding& embedding);
+
 void run_rms_norm(const Stack& input, const Stack& weight, float epsilon, const Stack& output,
                   const kernels::cpu::InvariantKernels& kernels);
 void run_log_softmax(const Stack& input, const Stack& output,
                      const kernels::cpu::InvariantKernels& kernels);
+/// A row of `output` is one int64.
+void run_argmax(const Stack& input, const Stack& output,
+                const kernels::cpu::InvariantKernels& kernels);
 
 /// Adds the tokens' keys and values to the cache, and attends to it.
 struct InvariantAttention {

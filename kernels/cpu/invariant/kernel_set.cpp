@@ -6,7 +6,7 @@
 namespace ttnn_ccl::kernels::cpu {
 
 static constexpr InvariantKernels named(const char* name) noexcept {
-  return {name, input_dtype, convert, multiply, rms_norm, log_softmax, remember, attend};
+  return {name, input_dtype, convert, multiply, rms_norm, log_softmax, argmax, remember, attend};
 }
 
 #ifdef TTNN_CCL_ISA_AMX

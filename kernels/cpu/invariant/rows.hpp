@@ -64,4 +64,23 @@ static void log_softmax(const std::byte* row, DType dtype, std::byte* output, st
   }
 }
 
+static std::int64_t argmax(const std::byte* row, DType dtype, std::int64_t count) {
+  // Each lane keeps its largest element, and where the vector began in which it first had that.
+  Floats peaks = everywhere(-kInfinity);
+  Codes starts{};
+  for (std::int64_t at = 0; at < count; at += kLanes) {
+    Floats x = first_lanes(load_floats(row, dtype, at, count), count - at, -kInfinity);
+    x = x <= kInfinity ? x : everywhere(kInfinity);  // A NaN.
+    starts = x > peaks ? Codes{} + static_cast<std::uint32_t>(at) : starts;
+    peaks = x > peaks ? x : peaks;
+  }
+  const float peak = max_of_lanes(peaks);
+  if (__builtin_isinf(peak) != 0) return -1;
+  std::int64_t first = count;
+  for (int lane = 0; lane < kLanes; ++lane) {
+    if (peaks[lane] == peak) first = smaller(first, starts[lane] + lane);
+  }
+  return first;
+}
+
 }  // namespace ttnn_ccl::kernels::cpu

@@ -39,15 +39,17 @@ TEST(Invariant, ARowOfAProductHasTheSameBitsAlone) {
   constexpr std::int64_t kOutputs = 75;
   Halves x = normal(kRows * kInputs, 1);
   Halves panels = normal(80 * kInputs, 2);
-  cpu::InvariantLinear::Outputs outputs{0, kOutputs};
+  cpu::Span span{0, kOutputs};
   for (const auto* set : cpu::runnable_invariant_kernels()) {
     const auto product = [&](std::int64_t first, std::int64_t rows) {
       std::vector<float> y(rows * kOutputs);
       cpu::run({.input = stack_of(&x[first * kInputs], DType::BFloat16, rows, kInputs),
+                .gathered_inputs = {},
+                .is_replicated = false,
                 .norm_weight = {},
                 .epsilon = 0,
                 .panels = stack_of(panels.data(), DType::BFloat16, 5, 16 * kInputs),
-                .outputs = stack_of(&outputs, DType::Int32, 1, 2),
+                .spans = stack_of(&span, DType::Int32, 1, 2),
                 .bias = {},
                 .residual = {},
                 .activation = kernels::cpu::Activation::Silu,

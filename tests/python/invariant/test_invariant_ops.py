@@ -42,14 +42,22 @@ def assert_close(got, expected, dtype):
     torch.testing.assert_close(got.double(), expected, rtol=ERRORS[dtype], atol=ERRORS[dtype])
 
 
-def product(backend, devices, x, weights, residual=None, **options):
+def columns_of(whole, mesh):
+    """Cut as `torch.chunk` cuts them, with padding that must never be used."""
+    count = mesh.get_num_devices()
+    padded = functional.pad(whole, (0, -whole.shape[-1] % count), value=torch.nan)
+    return ttnn.from_torch(padded, device=mesh, mesh_mapper=ttnn.ShardTensorToMesh(mesh, -1))
+
+
+def product(backend, devices, x, weights, residual=None, gather=False, **options):
     with ttnn.create_mesh_device((1, devices), backend=backend) as mesh:
         by_outputs = {"device": mesh, "mesh_mapper": ttnn.ShardTensorToMesh(mesh, 0)}
         packed = invariant.pack(
             **{name: ttnn.from_torch(each, **by_outputs) for name, each in weights.items()}
         )
-        added = None if residual is None else ttnn.from_torch(residual, device=mesh)
-        y = invariant.linear(ttnn.from_torch(x, device=mesh), packed, residual=added, **options)
+        added = None if residual is None else columns_of(residual, mesh)
+        given = columns_of(x, mesh) if gather else ttnn.from_torch(x, device=mesh)
+        y = invariant.linear(given, packed, residual=added, gather=gather, **options)
         joined = first(ttnn.all_gather(y, -1))
     assert not joined[:, packed.outputs :].any()
     return joined[:, : packed.outputs]
@@ -82,7 +90,7 @@ def test_linear(backend):
         whole = product(backend, 1, x, weights, residual, **options)
         assert_close(whole, expected + residual, torch.float32)
         devices, row = data.draw(st.integers(2, 9)), data.draw(st.integers(0, rows - 1))
-        alone = product(backend, devices, x[[row]], weights, residual[[row]], **options)
+        alone = product(backend, devices, x[[row]], weights, residual[[row]], True, **options)
         assert torch.equal(alone[0], whole[row])
         rounded = product(backend, devices, x, weights, residual, activation=activation)
         assert torch.equal(rounded, whole.to(dtype))
@@ -96,9 +104,10 @@ def test_a_large_product_has_the_same_bits_with_any_threads(backend, dtype):
     before, options = torch.get_num_threads(), {"dtype": ttnn.float32}
     expected = product(backend, 1, x, weights, **options)
     try:
-        for threads, rows in ((1, 700), (3, 100), (7, 20), (12, 700), (2, 1)):
+        for threads, rows in ((1, 700), (3, 100), (7, 20), (12, 700), (2, 1), (2, 3)):
             torch.set_num_threads(threads)
-            assert torch.equal(product(backend, 2, x[:rows], weights, **options), expected[:rows])
+            got = product(backend, 2 + threads % 2, x[:rows], weights, gather=True, **options)
+            assert torch.equal(got, expected[:rows])
     finally:
         torch.set_num_threads(before)
 
@@ -106,18 +115,38 @@ def test_a_large_product_has_the_same_bits_with_any_threads(backend, dtype):
 @pytest.mark.parametrize("dtype", ERRORS, ids=str)
 @pytest.mark.parametrize("norm_dim", [None, 0], ids=["one_norm", "two_norms"])
 @pytest.mark.parametrize("dim", [None, 0], ids=["replicated", "split"])
-def test_a_norm_within_the_product_has_the_bits_of_one_before_it(mesh, dim, norm_dim, dtype):
+@pytest.mark.parametrize(("rows", "width"), [(6, 43), (1, 1100)])
+def test_a_norm_within_the_product_has_the_bits_of_one_before_it(
+    mesh, rows, width, dim, norm_dim, dtype
+):
     def put(whole, dims):
         mapper = ttnn.ShardTensor2dMesh(mesh, (2, 4), dims)
         return ttnn.from_torch(whole, dtype, device=mesh, mesh_mapper=mapper)
 
-    x = put(torch.randn(6, 43), (dim, None))
-    factors = put(torch.randn(43 if norm_dim is None else 86), (norm_dim, None))
-    packed = invariant.pack(put(torch.randn(8, 43), (None, 0)))
+    x = put(torch.randn(rows if dim is None else 2 * rows, width), (dim, None))
+    factors = put(torch.randn(width if norm_dim is None else 2 * width), (norm_dim, None))
+    packed = invariant.pack(put(torch.randn(8, width), (None, 0)))
     within = invariant.linear(x, packed, norm_weight=factors, epsilon=0.1)
     before = invariant.linear(invariant.rms_norm(x, factors, epsilon=0.1), packed)
     composer = ttnn.ConcatMeshToTensor(mesh, 0)
     assert torch.equal(within.to_torch(composer), before.to_torch(composer))
+
+
+@pytest.mark.parametrize("topology", [None, ttnn.Topology.Ring], ids=str)
+@pytest.mark.parametrize(("rows", "inputs", "dim"), [(1, 3, 0), (1, 1024, None), (5, 317, 0)])
+def test_a_gather_within_the_product_is_one_before_it(mesh, rows, inputs, dim, topology):
+    def put(*shape, dim):
+        mapper = None if dim is None else ttnn.ShardTensorToMesh(mesh, dim)
+        return ttnn.from_torch(torch.randn(shape), ttnn.bfloat16, device=mesh, mesh_mapper=mapper)
+
+    x = columns_of(normal(rows, inputs, dtype=torch.bfloat16), mesh)
+    whole, packed = ttnn.all_gather(x, -1)[:, :inputs], invariant.pack(put(32, inputs, dim=dim))
+    composer = ttnn.ConcatMeshToTensor(mesh, 0)
+    for norm in (None, put(inputs, dim=None), put(8 * inputs, dim=0)):
+        within = invariant.linear(x, packed, norm_weight=norm, gather=True, topology=topology)
+        before = invariant.linear(whole, packed, norm_weight=norm)
+        assert torch.equal(within.to_torch(composer), before.to_torch(composer))
+        assert within._replicated_axes() == before._replicated_axes()
 
 
 def test_devices_with_inputs_of_their_own(mesh):
@@ -137,12 +166,23 @@ def test_devices_with_inputs_of_their_own(mesh):
 @pytest.mark.parametrize("dtype", ERRORS, ids=str)
 def test_embedding(mesh, dtype):
     table, ids = normal(50, 37, dtype=dtype), torch.tensor([[49, 0, 17], [16, 7, 6]])
+    table[0, 5] = -0.0
     mapper = ttnn.ShardTensorToMesh(mesh, 0)
     packed = invariant.pack(ttnn.from_torch(table, device=mesh, mesh_mapper=mapper))
-    rows = ttnn.all_reduce(invariant.embedding(ttnn.from_torch(ids, device=mesh), packed))
-    assert torch.equal(first(rows), table[ids])
+    given = ttnn.from_torch(ids, device=mesh)
+    own = invariant.embedding(given, packed)
+    assert torch.equal(first(ttnn.all_reduce(own)), table[ids])
+    assert not first(own)[0, 1, 5].signbit()
     with pytest.raises(ttnn.ArgumentError, match="id 50 is out of range"):
         invariant.embedding(ttnn.from_torch(ids + 1, device=mesh), packed)
+
+    trace = ttnn.begin_trace_capture(mesh)
+    invariant.embedding(given, packed)
+    ttnn.end_trace_capture(mesh, trace)
+    ttnn.execute_trace(mesh, trace)
+    ttnn.copy_host_to_device_tensor(ttnn.from_torch(ids - 1), given)
+    with pytest.raises(ttnn.ArgumentError, match=r"id -1 is out of range|outside the table"):
+        ttnn.execute_trace(mesh, trace)
 
 
 @pytest.mark.parametrize(("dtype", "width"), [*zip(ERRORS, (9001, 576, 13), strict=True)], ids=str)
@@ -163,6 +203,16 @@ def test_rms_norm_and_log_softmax(mesh, dtype, width):
     assert normed[1].isnan().all()
     assert logs[1].isnan().all()
     assert all(map(torch.equal, both(x[5]), (normed[5], logs[5])))
+
+
+@pytest.mark.parametrize(("dtype", "width"), [*zip(ERRORS, (40001, 576, 13), strict=True)], ids=str)
+def test_argmax(mesh, dtype, width):
+    x = normal(8, width, dtype=dtype)
+    x[0, -1], x[1, 7:], x[2], x[3, :9] = 9, 9, -1, -torch.inf
+    x[4, -2], x[5, 3], x[6] = torch.nan, torch.inf, -torch.inf
+    expected = x.argmax(-1, keepdim=True)
+    expected[4:7] = -1
+    assert torch.equal(first(invariant.argmax(ttnn.from_torch(x, device=mesh))), expected)
 
 
 def attended(backend, devices, sizes, sequences, passes, frequencies):
@@ -250,7 +300,8 @@ def test_a_product_in_a_trace_follows_its_input(mesh, dtype):
     packed, factors = invariant.pack(put(weight, 0)), put(torch.randn(40))
 
     def model(x):
-        return [invariant.linear(x, packed, norm_weight=factors, activation="silu", dtype=dtype)]
+        y = invariant.linear(x, packed, norm_weight=factors, activation="silu", dtype=dtype)
+        return [y, invariant.linear(x, packed, gather=True)]
 
     model(put(torch.randn(16, 40), 0))  # A GPU compiles its kernels before a capture.
     assert_replays(mesh, model, ttnn.bfloat16)
@@ -311,16 +362,18 @@ def test_bad_input_is_refused(mesh):
     cache = invariant.KVCache(mesh, invariant.Heads(8, 8, 2, 8), sequences=2, capacity=64)
     blocks = ones(1, 4, dtype=ttnn.bfloat8_b)
     refusals = {
+        "together must have 4": lambda: invariant.linear(ones(1, 0), packed, gather=True),
+        "topology is": lambda: invariant.linear(ones(1, 4), packed, gather=True, topology="a"),
+        "have some elements": lambda: invariant.argmax(ones()),
         "the same inputs": lambda: invariant.pack(ones(2, 9, dim=1)),
         "has dtype torch.int32": lambda: invariant.pack(ones(2, 4, dtype=ttnn.int32)),
         "one element for each output": lambda: invariant.pack(ones(2, 4), bias=ones(4)),
         "the weight's shapes": lambda: invariant.pack(ones(2, 4), gate=ones(3, 4)),
         "must have 4 elements": lambda: invariant.linear(ones(1, 5), packed),
-        "2 or 16 columns": lambda: invariant.linear(ones(1, 4), packed, residual=ones(1, 3)),
-        "the same weights": lambda: invariant.linear(ones(1, 4), replicas, residual=ones(1, 16)),
+        "the result's shape": lambda: invariant.linear(ones(1, 4), packed, residual=ones(1, 3)),
         "activation is 'tanh'": lambda: invariant.linear(ones(1, 4), packed, activation="tanh"),
         "a gate or replicas": lambda: invariant.embedding(ones(1, dtype=ttnn.int32), replicas),
-        "must have 3 elements": lambda: invariant.rms_norm(ones(1, 4), ones(3)),
+        "one dim of 4 elements": lambda: invariant.rms_norm(ones(1, 4), ones(3)),
         "use float32": lambda: invariant.log_softmax(ones(4, dtype=ttnn.float64)),
         "at most 4194304": lambda: invariant.log_softmax(ones(2**22 + 1, dtype=ttnn.bfloat16)),
         "linear: the input is bfloat8_b": lambda: invariant.linear(blocks, packed),

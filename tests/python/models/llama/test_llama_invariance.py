@@ -40,7 +40,7 @@ def decoded(model, prompts, count, sampling):
     """The tokens, [batch, count], and all their logits."""
     steps = _generate.steps_of(model, prompts, count, sampling, ())
     tokens, logits = zip(
-        *((step.tokens, ttnn.to_torch(step.logits)) for step in steps), strict=True
+        *((step.tokens, _passes.replica(step.logits).to_torch()) for step in steps), strict=True
     )
     return torch.tensor(tokens).T, torch.stack(logits, 1)
 

@@ -1,0 +1,41 @@
+"""The all_gather with which a product may begin, which joins the devices' columns.
+
+Where the devices share a memory, nothing needs to move: the kernel reads each column where it lies.
+"""
+
+from collections.abc import Sequence
+
+from ttnn_ccl._base.enums import Topology, code_of
+from ttnn_ccl._base.errors import ArgumentError
+from ttnn_ccl._base.shards import shapes_of
+from ttnn_ccl._collectives.plain import all_gather
+from ttnn_ccl._compute.dispatch import unpack
+from ttnn_ccl._mesh.recording import derive
+from ttnn_ccl._mesh.replication import BOTH_AXES, REPLICATED
+from ttnn_ccl._mesh.tensor import Tensor, make_tensor
+
+
+def gathered(
+    op: str, x: Tensor, others: Sequence[Tensor], columns: int, topology: Topology | None
+) -> tuple[Tensor, bool]:
+    """The first `columns` of all devices, and whether the kernel has yet to join them.
+
+    `others` are the op's other tensors. With any that is no stack, each device has its own kernel.
+    """
+    mesh, inputs = unpack(op, [x, *others])
+    if topology is not None:
+        code_of(op, "topology", topology, Topology)
+    is_tiled = topology in (None, Topology.Direct) and not mesh._core.is_concurrent()
+    devices = mesh.get_num_devices()
+    if (devices > 1 and not is_tiled) or any(isinstance(each, tuple) for each in inputs):
+        x = all_gather(x, -1, topology=topology)
+        return (x[..., :columns] if x.shape[-1] > columns else x), False
+
+    (shape,) = shapes_of(inputs[0], 1)
+    if not shape or shape[-1] * devices < columns:
+        raise ArgumentError(
+            f"{op}: the input has shards of {list(shape)} on {devices} devices; "
+            f"their last dims together must have {columns} elements"
+        )
+    origin = derive(op, mesh, mesh._shape, [x._origin], lambda _: REPLICATED * BOTH_AXES)
+    return make_tensor(inputs[0], mesh, origin, x._layout, x._memory_config), True
