@@ -149,13 +149,28 @@ def test_weights_that_give_nan(mesh, folder):
         llama.generate(llama.Llama(folder, mesh), [[1]], 1)
 
 
+def poison_embedding(folder, tokens):
+    tensors = load((folder / "model.safetensors").read_bytes())
+    tensors["model.embed_tokens.weight"][tokens] = torch.inf
+    save_file(tensors, folder / "model.safetensors")
+
+
 def test_a_finished_sequence_cannot_fail_the_batch(mesh, folder):
     prompts = [[1], [2, 3]]
-    (stop, *_), other = llama.generate(llama.Llama(folder, mesh), prompts, 3)
-    tensors = load((folder / "model.safetensors").read_bytes())
-    tensors["model.embed_tokens.weight"][[0, stop]] = torch.inf
-    save_file(tensors, folder / "model.safetensors")
-    assert llama.generate(llama.Llama(folder, mesh), prompts, 3, stop_ids=[stop]) == [[stop], other]
+    (stop, *_), other = llama.generate(llama.Llama(folder, mesh), prompts, 6, stop_ids=())
+    poison_embedding(folder, [0, stop])
+    model = llama.Llama(folder, mesh, trace=True)
+    assert llama.generate(model, prompts, 6, stop_ids=[stop]) == [[stop], other]
+
+
+def test_a_stream_yields_every_token_before_logits_that_are_not_finite(mesh, folder):
+    (tokens,) = llama.generate(llama.Llama(folder, mesh), [[2, 3]], 12, stop_ids=())
+    late = next(at for at in range(4, 12) if tokens[at] not in [2, 3, *tokens[:at]])
+    poison_embedding(folder, [tokens[late]])
+    steps = llama.stream(llama.Llama(folder, mesh, trace=True), [[2, 3]], 20, stop_ids=())
+    assert [next(steps)[0] for _ in range(late + 1)] == tokens[: late + 1]
+    with refusal("the logits are not finite"):
+        next(steps)
 
 
 def test_arguments_of_other_types(mesh, tiny):
