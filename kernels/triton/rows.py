@@ -107,8 +107,7 @@ def _embedding(
     device = tl.program_id(1).to(tl.int64)
     first, count = tl.load(spans + device * spans_pitch), tl.load(spans + device * spans_pitch + 1)
     wanted = tl.load(_row_of(ids, ids_pitch, 1))
-    if bad_id is not None:
-        tl.store(bad_id, True, (wanted < 0) | (wanted >= id_count))
+    tl.store(bad_id, True, (wanted < 0) | (wanted >= id_count))
     table += device * table_pitch + (wanted - first) * WIDTH
     for start in range(0, WIDTH, BLOCK):
         at = start + tl.arange(0, BLOCK)
@@ -149,7 +148,7 @@ def embedding(
     table: torch.Tensor,
     spans: torch.Tensor,
     id_count: int,
-    bad_id: torch.Tensor | None,
+    bad_id: torch.Tensor,
     y: torch.Tensor,
 ) -> None:
     """Sets `bad_id` if an id is out of range. Every device then has zeros for it."""

@@ -29,14 +29,15 @@ def _check_prompts(model: Llama, prompts: Sequence[Sequence[int]], new_tokens: i
     ):
         raise ttnn.ArgumentTypeError("llama: prompts must be a list of lists of token ids")
     require(len(prompts) > 0, "prompts", prompts, "one or more")
-    vocab = range(model.vocab_size)
     for index, prompt in enumerate(prompts):
         if not prompt:
             raise ttnn.ArgumentError(f"llama: prompt {index} is empty; give at least one token")
-        is_whole = all(issubclass(kind, Integral) for kind in {*map(type, prompt)})
-        if not (is_whole and 0 <= min(prompt) <= max(prompt) < len(vocab)):
-            token = next(t for t in prompt if not isinstance(t, Integral) or int(t) not in vocab)
-            require(False, f"a token of prompt {index}", token, f"0 to {vocab[-1]}")
+        # One token of each type and the two extremes stand for all, as a prompt may be long.
+        name, rule = f"a token of prompt {index}", f"0 to {model.vocab_size - 1}"
+        for token in dict(zip(map(type, prompt), prompt, strict=True)).values():
+            require(isinstance(token, Integral), name, token, rule)
+        for token in min(prompt), max(prompt):
+            require(0 <= int(token) < model.vocab_size, name, token, rule)
         if len(prompt) + new_tokens > model.context_length:
             raise ttnn.ArgumentError(
                 f"llama: prompt {index} has {len(prompt)} tokens, and {new_tokens} new ones go "
@@ -73,26 +74,24 @@ def steps_of(
 
     def steps() -> Iterator[Step]:
         unfinished = list(range(len(prompts)))
-        with closing(Decoder(model, prompts, max_new_tokens - 1)) as decoder:
-            logits, likeliest = decoder.start()
+        is_greedy = not (needs_logits or rule.temperature)
+        with closing(Decoder(model, prompts, max_new_tokens - 1, is_greedy)) as decoder:
             for step in range(max_new_tokens):
-                ahead = None if needs_logits or rule.temperature else decoder.run_ahead()
-                tokens = ahead or [token for (token,) in replica(likeliest).to_list()]
+                tokens = decoder.likeliest()
                 if any(tokens[index] < 0 for index in unfinished):
                     raise ttnn.Error(
                         "llama: the logits are not finite; check the weights, or use float32"
                     )
                 if rule.temperature:
-                    rows = replica(logits).to_numpy()
+                    rows = replica(decoder.logits).to_numpy()
                     for index in unfinished:
                         tokens[index] = draw(rows[index], rule, keys[index], step)
                 tokens = [max(token, 0) for token in tokens]
-                yield Step(tokens, unfinished, logits)
+                yield Step(tokens, unfinished, decoder.logits)
                 unfinished = [index for index in unfinished if tokens[index] not in stops]
                 if not unfinished or step == max_new_tokens - 1:
                     return
-                if not ahead:
-                    logits, likeliest = decoder.step(tokens)
+                decoder.step(tokens)
 
     return steps()  # Not a generator itself, so that bad arguments raise at the call.
 
@@ -168,7 +167,7 @@ def generate(
 def next_logits(model: Llama, prompts: Sequence[Sequence[int]]) -> torch.Tensor:
     """The float32 logits of the token after each of `prompts`, [batch, vocabulary], on the CPU."""
     _check_prompts(model, prompts, 0)
-    return ttnn.to_torch(replica(Decoder(model, prompts, 0).start().logits))
+    return ttnn.to_torch(replica(Decoder(model, prompts, 0).logits))
 
 
 def score(model: Llama, sequences: Sequence[Sequence[int]]) -> list[torch.Tensor]:

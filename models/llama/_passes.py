@@ -15,13 +15,14 @@ from ._model import Llama
 
 # The most tokens of one pass, by backend. A GPU needs many to be busy, and a CPU its caches.
 _PASS_TOKENS = {"cpu": 512, "cuda": 4096}
+_QUEUES_WORK = {"cuda"}  # The backends on which a step goes on after its call has returned.
 _LEAST_STEPS = 256  # The cache grows by at least so many, so that a trace's capture pays off.
 
 
 def prefill(
     model: Llama, prompts: Sequence[Sequence[int]], cache: invariant.KVCache, wanted: Sequence[int]
 ) -> Iterator[tuple[range, ttnn.Tensor]]:
-    """Takes the prompts end to end, and `wanted` counts those tokens in order.
+    """Takes the prompts end to end. `wanted` has rising indices of those tokens, up to the last.
 
     Yields the result of each pass from its first wanted token on, with the span of those tokens.
     """
@@ -35,16 +36,16 @@ def prefill(
         yield span, model._forward(model._send(tokens[first:end]), cache, span.start - first)
 
 
-class Prediction(NamedTuple):
+class _Prediction(NamedTuple):
     """What a pass tells of each sequence's next token, on every device."""
 
     logits: ttnn.Tensor
     likeliest: ttnn.Tensor  # A row with the token, or with -1 if the logits are not finite.
 
     @staticmethod
-    def of(model: Llama, x: ttnn.Tensor) -> "Prediction":
+    def of(model: Llama, x: ttnn.Tensor) -> "_Prediction":
         logits = model._logits(x)
-        return Prediction(logits, invariant.argmax(logits))
+        return _Prediction(logits, invariant.argmax(logits))
 
 
 def replica(tensor: ttnn.Tensor) -> ttnn.Tensor:
@@ -54,7 +55,6 @@ def replica(tensor: ttnn.Tensor) -> ttnn.Tensor:
 class _Trace(NamedTuple):
     id: int
     tokens: ttnn.Tensor
-    prediction: Prediction
 
 
 def _should_trace(model: Llama, sequences: int, steps: int) -> bool:
@@ -69,39 +69,63 @@ class Decoder:
     """Runs the prompts, and then up to `steps` passes of one token for each.
 
     A trace holds the cache's memory. So the cache grows in stages, each with a trace of its own.
+
+    `is_greedy` promises that each step gets the likeliest tokens, and that nobody reads the logits.
+    A trace then feeds itself, and a step begins before the host has read the last one's tokens.
     """
 
-    def __init__(self, model: Llama, prompts: Sequence[Sequence[int]], steps: int) -> None:
+    def __init__(
+        self, model: Llama, prompts: Sequence[Sequence[int]], steps: int, is_greedy: bool = False
+    ) -> None:
         self._model, self._prompts = model, prompts
         self._length = max(map(len, prompts))
         self._final_length = self._length + steps
         self._cache = model._new_cache(len(prompts), self._next_capacity())
         self._is_traced = _should_trace(model, len(prompts), steps)
         # A concurrent mesh may time out, which only a read that waits for the GPU finds out.
-        self._feeds_itself = model._mesh.backend == "cuda" and model._mesh.execution == "tiled"
+        mesh = model._mesh
+        self._runs_ahead = is_greedy and mesh.backend in _QUEUES_WORK and mesh.execution == "tiled"
         self._trace: _Trace | None = None
-        self._is_warm = False
+        self._is_warm = self._is_ahead = False
+        self._prediction = self._run_prompts()
 
-    def start(self) -> Prediction:
-        """For the token after each prompt."""
-        model = self._model
-        lasts = [end - 1 for end in itertools.accumulate(map(len, self._prompts))]
-        found = []
-        for span, x in prefill(model, self._prompts, self._cache, lasts):
-            if rows := [last - span.start for last in lasts if last in span]:
-                found.append(x if len(rows) == len(span) else ttnn.embedding(model._send(rows), x))
-        return Prediction.of(model, ttnn.concat(found))
+    @property
+    def logits(self) -> ttnn.Tensor:
+        """Of each sequence's next token, on every device. They are valid until the next step."""
+        return self._prediction.logits
 
-    def step(self, tokens: Sequence[int]) -> Prediction:
-        """Appends a token to each sequence. The result is valid until the next step."""
+    def likeliest(self) -> list[int]:
+        """Each sequence's next token, or -1 if its logits are not finite."""
+        likeliest, trace = self._prediction.likeliest, self._trace
+        has_room = self._length < min(self._cache.capacity, self._final_length)
+        if not (self._runs_ahead and trace and has_room):
+            return [token for (token,) in replica(likeliest).to_list()]
+        # The library's own read would wait for the next step too.
+        shard = likeliest._shards("llama")[0]
+        on_host = shard.to("cpu", non_blocking=True, copy=True)
+        backend = torch.get_device_module(shard.device)
+        arrival = backend.Event()
+        arrival.record(backend.current_stream(shard.device))
+        self._claim()
+        ttnn.execute_trace(self._model._mesh, trace.id, blocking=False)
+        self._is_ahead = True
+        arrival.synchronize()
+        return on_host[:, 0].tolist()
+
+    def step(self, tokens: Sequence[int]) -> None:
+        """Appends a token to each sequence."""
         model, cache = self._model, self._cache
+        if self._is_ahead:
+            self._is_ahead = False
+            return
         if self._length == cache.capacity:
             self.close()
             cache.reserve(self._next_capacity())
         self._claim()
         if not (self._is_traced and self._is_warm):
-            self._is_warm = True  # A capture cannot compile or load kernels.
-            return Prediction.of(model, model._forward(model._send(tokens), cache))
+            self._is_warm = True  # Libraries set themselves up before a capture.
+            self._prediction = _Prediction.of(model, model._forward(model._send(tokens), cache))
+            return
 
         if self._trace is None:
             self._trace = self._capture(model._send(tokens))
@@ -110,29 +134,20 @@ class Decoder:
                 ttnn.from_torch(torch.tensor(tokens)), self._trace.tokens
             )
         ttnn.execute_trace(model._mesh, self._trace.id, blocking=False)
-        return self._trace.prediction
-
-    def run_ahead(self) -> list[int] | None:
-        """Returns the last step's likeliest tokens, once it has begun the next step with them.
-
-        A GPU then never waits for the host. Returns None, and does nothing, where it cannot.
-        """
-        trace, mesh = self._trace, self._model._mesh
-        ends = self._cache.capacity, self._final_length
-        if trace is None or not self._feeds_itself or self._length in ends:
-            return None
-        likeliest = trace.prediction.likeliest._shards("llama")[0]
-        on_host = likeliest.to("cpu", non_blocking=True)
-        arrival = torch.cuda.current_stream(likeliest.device).record_event()
-        self._claim()
-        ttnn.execute_trace(mesh, trace.id, blocking=False)
-        arrival.synchronize()
-        return on_host[:, 0].tolist()
 
     def close(self) -> None:
         trace, self._trace, self._is_warm = self._trace, None, False
         if trace is not None:
             ttnn.release_trace(self._model._mesh, trace.id)
+
+    def _run_prompts(self) -> _Prediction:
+        model = self._model
+        lasts = [end - 1 for end in itertools.accumulate(map(len, self._prompts))]
+        found = []
+        for span, x in prefill(model, self._prompts, self._cache, lasts):
+            if rows := [last - span.start for last in lasts if last in span]:
+                found.append(x if len(rows) == len(span) else ttnn.embedding(model._send(rows), x))
+        return _Prediction.of(model, ttnn.concat(found))
 
     def _claim(self) -> None:
         self._length += 1
@@ -145,11 +160,11 @@ class Decoder:
         model = self._model
         trace_id = ttnn.begin_trace_capture(model._mesh)
         try:
-            prediction = Prediction.of(model, model._forward(tokens, self._cache))
-            if self._feeds_itself:
-                ttnn.copy(ttnn.relu(prediction.likeliest)[:, 0], tokens)
+            self._prediction = _Prediction.of(model, model._forward(tokens, self._cache))
+            if self._runs_ahead:  # -1 is no token, and a finished sequence must not fail the rest.
+                ttnn.copy(ttnn.relu(self._prediction.likeliest)[:, 0], tokens)
             ttnn.end_trace_capture(model._mesh, trace_id)
-            return _Trace(trace_id, tokens, prediction)
+            return _Trace(trace_id, tokens)
         except BaseException:
             with suppress(ttnn.ArgumentError):  # An end that fails has released it already.
                 ttnn.release_trace(model._mesh, trace_id)

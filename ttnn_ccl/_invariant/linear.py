@@ -10,7 +10,7 @@ import torch
 from torch.nn import functional
 
 from ttnn_ccl._base.dtypes import DType
-from ttnn_ccl._base.enums import Topology
+from ttnn_ccl._base.enums import Topology, code_of
 from ttnn_ccl._base.errors import ArgumentError, ArgumentTypeError
 from ttnn_ccl._compute.dispatch import dispatch, unpack
 from ttnn_ccl._compute.indices import in_range, integers
@@ -182,8 +182,9 @@ def linear(
         activation: "silu", "relu", "gelu" or "gelu_approx". With a gate, it applies to that.
         residual: Has the shape of the result.
         dtype: By default the input's.
-        gather: Takes as `x` the devices' columns side by side, up to `weight.inputs`. That is an
-            all_gather over `topology`, which costs nothing where the devices share a memory.
+        gather: Takes as `x` all devices' columns side by side, up to `weight.inputs`, so any
+            padding must come last. That is an all_gather over `topology`, which costs nothing
+            where the devices share a memory.
     """
     op = "invariant.linear"
     _check_weight(op, weight)
@@ -191,6 +192,8 @@ def linear(
     stored = None if dtype is None else plain_dtype(op, dtype)
     if activation not in _ACTIVATIONS:
         raise ArgumentError(f"{op}: activation is {activation!r}; use one of {_ACTIVATIONS}")
+    if topology is not None:
+        code_of(op, "topology", topology, Topology)
     mesh, code = weight._mesh, _ACTIVATIONS.index(activation)
     norms = [] if norm_weight is None else [norm_weight]
     given = (weight._panels, weight._spans, weight._bias, residual)
@@ -242,10 +245,9 @@ def embedding(ids: Tensor, weight: PackedWeight) -> Tensor:
     mesh = weight._mesh
 
     def kernel(wanted: torch.Tensor, panels: torch.Tensor, spans: torch.Tensor) -> torch.Tensor:
-        wanted, faults, flag = integers("the ids", wanted), mesh._graph_faults, None
-        if wanted.is_cuda and torch.cuda.is_current_stream_capturing():
-            flag = faults.flag_for(Fault.BAD_ID, wanted.device)
-        else:
+        wanted, faults = integers("the ids", wanted), mesh._graph_faults
+        flag = faults.flag_for(Fault.BAD_ID, wanted.device) if wanted.is_cuda else None
+        if flag is None or not torch.cuda.is_current_stream_capturing():  # A graph has the flag.
             in_range(faults, Fault.BAD_ID, wanted, weight.outputs)
         arguments = wanted[..., None], panels, spans, weight.outputs, flag
         shape = *wanted.shape, weight.inputs

@@ -20,10 +20,10 @@ def check_norm(weight: torch.Tensor, width: int, epsilon: float) -> None:
     if not 0 <= epsilon < math.inf:
         raise ValueError(f"epsilon is {epsilon!r}, and must be finite and not negative")
     check_rows(weight)
-    if weight.shape[1:] != (width,) or width > _WIDEST_NORM:
-        raise ValueError(
-            f"a norm's weight must have one dim of {width} elements, and at most {_WIDEST_NORM}"
-        )
+    if weight.shape[1:] != (width,):
+        raise ValueError(f"a norm's weight must have one dim of {width} elements")
+    if width > _WIDEST_NORM:
+        raise ValueError(f"a norm may have at most {_WIDEST_NORM} elements")
 
 
 @operation
@@ -72,6 +72,8 @@ def argmax(input_tensor: Tensor) -> Tensor:
 
     def call_for(x: torch.Tensor) -> Call:
         _check_logits(x)
+        if not x.shape[-1]:
+            raise ValueError("the last dim must have some elements")
         return Call(run, (x,), (*x.shape[:-1], 1), torch.int64)
 
     def dims(index: int, dim: int, shape: Sequence[int], result: Sequence[int]) -> int | None:

@@ -147,6 +147,10 @@ def test_a_gather_within_the_product_is_one_before_it(mesh, rows, inputs, dim, t
         before = invariant.linear(whole, packed, norm_weight=norm)
         assert torch.equal(within.to_torch(composer), before.to_torch(composer))
         assert within._replicated_axes() == before._replicated_axes()
+        with capture(mesh) as trace:
+            traced = invariant.linear(x, packed, norm_weight=norm, gather=True, topology=topology)
+        ttnn.execute_trace(mesh, trace)
+        assert torch.equal(traced.to_torch(composer), before.to_torch(composer))
 
 
 def test_devices_with_inputs_of_their_own(mesh):
@@ -300,8 +304,7 @@ def test_a_product_in_a_trace_follows_its_input(mesh, dtype):
     packed, factors = invariant.pack(put(weight, 0)), put(torch.randn(40))
 
     def model(x):
-        y = invariant.linear(x, packed, norm_weight=factors, activation="silu", dtype=dtype)
-        return [y, invariant.linear(x, packed, gather=True)]
+        return [invariant.linear(x, packed, norm_weight=factors, activation="silu", dtype=dtype)]
 
     model(put(torch.randn(16, 40), 0))  # A GPU compiles its kernels before a capture.
     assert_replays(mesh, model, ttnn.bfloat16)
@@ -363,8 +366,9 @@ def test_bad_input_is_refused(mesh):
     blocks = ones(1, 4, dtype=ttnn.bfloat8_b)
     refusals = {
         "together must have 4": lambda: invariant.linear(ones(1, 0), packed, gather=True),
-        "topology is": lambda: invariant.linear(ones(1, 4), packed, gather=True, topology="a"),
-        "have some elements": lambda: invariant.argmax(ones()),
+        "joins only the last": lambda: invariant.linear(ones(8, 4, dim=0), packed, gather=True),
+        "topology is": lambda: invariant.linear(ones(1, 4), packed, topology="a"),
+        "have some elements": lambda: invariant.argmax(ones(2, 0)),
         "the same inputs": lambda: invariant.pack(ones(2, 9, dim=1)),
         "has dtype torch.int32": lambda: invariant.pack(ones(2, 4, dtype=ttnn.int32)),
         "one element for each output": lambda: invariant.pack(ones(2, 4), bias=ones(4)),

@@ -85,10 +85,10 @@ def compiled(model: Any, ids: torch.Tensor, tokens: int) -> Steps:
             prefill()
         for _ in range(tokens - 1):  # As in our model, a GPU need not wait for the host's read.
             on_host = new.to("cpu", non_blocking=True, copy=True)
-            arrival = torch.cuda.current_stream(new.device).record_event() if new.is_cuda else None
+            arrival = torch.get_device_module(new.device).Event()
+            arrival.record()
             fast()
-            if arrival is not None:
-                arrival.synchronize()
+            arrival.synchronize()
             yield on_host.tolist()
         yield new.tolist()
 

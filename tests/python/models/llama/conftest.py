@@ -3,6 +3,8 @@ import shutil
 import pytest
 from checkpoints import write_checkpoint, write_tokenizer
 
+from ttnn_ccl.models.llama import _passes
+
 
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
@@ -16,3 +18,9 @@ def tiny(tmp_path_factory):
 def folder(tiny, tmp_path):
     """A copy of that folder, for a test to change."""
     return shutil.copytree(tiny[0], tmp_path / "model")
+
+
+@pytest.fixture
+def runs_ahead(monkeypatch):
+    """Has greedy decoding run a step ahead on the CPU too."""
+    monkeypatch.setattr(_passes, "_QUEUES_WORK", {"cpu", "cuda"})

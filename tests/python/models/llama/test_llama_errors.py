@@ -155,6 +155,7 @@ def poison_embedding(folder, tokens):
     save_file(tensors, folder / "model.safetensors")
 
 
+@pytest.mark.usefixtures("runs_ahead")
 def test_a_finished_sequence_cannot_fail_the_batch(mesh, folder):
     prompts = [[1], [2, 3]]
     (stop, *_), other = llama.generate(llama.Llama(folder, mesh), prompts, 6, stop_ids=())
@@ -163,6 +164,7 @@ def test_a_finished_sequence_cannot_fail_the_batch(mesh, folder):
     assert llama.generate(model, prompts, 6, stop_ids=[stop]) == [[stop], other]
 
 
+@pytest.mark.usefixtures("runs_ahead")
 def test_a_stream_yields_every_token_before_logits_that_are_not_finite(mesh, folder):
     (tokens,) = llama.generate(llama.Llama(folder, mesh), [[2, 3]], 12, stop_ids=())
     late = next(at for at in range(4, 12) if tokens[at] not in [2, 3, *tokens[:at]])

@@ -54,6 +54,7 @@ def test_only_weights_may_be_block_floats(mesh, tiny):
 
 
 @pytest.mark.parametrize("topology", [None, ttnn.Topology.Ring])
+@pytest.mark.usefixtures("runs_ahead")
 def test_traced_tokens_equal_transformers_while_the_cache_grows(
     mesh, tiny, monkeypatch, replays, topology
 ):
@@ -92,12 +93,14 @@ def test_an_interrupted_capture_is_released(mesh, tiny, monkeypatch, has_ended):
     assert set(traces) == before
 
 
+@pytest.mark.usefixtures("runs_ahead")
 def test_streams_interleave_and_release_their_traces_when_dropped(mesh, tiny, replays):
     model = llama.Llama(tiny[0], mesh, trace=True)
     streams = [llama.stream(model, [prompt], 50) for prompt in PROMPTS]
     steps = [tuple(next(stream)[0] for stream in streams) for _ in range(6)]
     assert steps == list(zip(*(greedy(tiny[1], each, 6) for each in PROMPTS), strict=True))
     assert len(traces.keys() & replays) == 2
+    assert len(replays) == 2 * 5  # Each has begun the step after its sixth token.
     streams.clear()
     assert traces.keys().isdisjoint(replays)
 
