@@ -56,11 +56,11 @@ def _inputs(
 
 @triton.jit
 def _sums(
-    x: tl.tensor, pitch: int, is_row: tl.tensor, weight: tl.tensor, PART: tl.constexpr,
-    INPUTS: tl.constexpr, DTYPE: tl.constexpr, BK: tl.constexpr, OVERLAPS: tl.constexpr,
+    sums: tl.tensor, x: tl.tensor, pitch: int, is_row: tl.tensor, weight: tl.tensor,
+    PART: tl.constexpr, INPUTS: tl.constexpr, DTYPE: tl.constexpr, BK: tl.constexpr,
+    OVERLAPS: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     await_previous_kernel(OVERLAPS)
-    sums = tl.zeros((x.shape[0], weight.shape[1]), tl.float32)
     for start in range(0, INPUTS, BK):
         a = _inputs(x, pitch, is_row, start, PART, INPUTS, BK)
         b = _weights(weight, start, INPUTS, BK)
@@ -82,17 +82,16 @@ def _normed_inputs(
 
 @triton.jit
 def _sums_of_one_row(
-    x: tl.tensor, pitch: int, norm_weight: tl.tensor, epsilon: float, weight: tl.tensor,
-    PART: tl.constexpr, INPUTS: tl.constexpr, DTYPE: tl.constexpr, BK: tl.constexpr,
-    OVERLAPS: tl.constexpr,
+    sums: tl.tensor, x: tl.tensor, pitch: int, norm_weight: tl.tensor, epsilon: float,
+    weight: tl.tensor, PART: tl.constexpr, INPUTS: tl.constexpr, DTYPE: tl.constexpr,
+    BK: tl.constexpr, OVERLAPS: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
     """`_sums`, with the first weights on their way while the previous kernel still runs.
 
     Triton starts a loop's first loads ahead of the loop, so the wait is inside. It does that only
     for the operands of a dot in the same turn, so the inputs are loaded a turn early.
     """
-    sums, a = tl.zeros((1, weight.shape[1]), tl.float32), tl.zeros((1, BK), x.dtype.element_ty)
-    inverse, zero = tl.zeros((1, 1), tl.float32), 0
+    a, inverse, zero = tl.zeros((1, BK), x.dtype.element_ty), tl.zeros((1, 1), tl.float32), 0
     steps: tl.constexpr = triton.cdiv(INPUTS, BK)
     for step in range(steps):
         b = _weights(weight, step * BK, INPUTS, BK)
@@ -139,12 +138,14 @@ def _multiply(
     weight += device * weight_pitch + n.to(tl.int64) * INPUTS
     if norm_weight is not None:
         norm_weight += device * norm_pitch
+    # Zeros that the compiler cannot see. Else a lone dot would start from the bias or the residual.
+    sums = tl.full((BM, BN), (rows < 0).to(tl.float32), tl.float32)
     if BM == 1:
         sums = _sums_of_one_row(
-            x, part_pitch, norm_weight, epsilon, weight, PART, INPUTS, DTYPE, BK, OVERLAPS
+            sums, x, part_pitch, norm_weight, epsilon, weight, PART, INPUTS, DTYPE, BK, OVERLAPS
         )
     else:
-        sums = _sums(x, part_pitch, is_row, weight, PART, INPUTS, DTYPE, BK, OVERLAPS)
+        sums = _sums(sums, x, part_pitch, is_row, weight, PART, INPUTS, DTYPE, BK, OVERLAPS)
 
     if bias is not None:
         sums += tl.load(bias + device * bias_pitch + n)

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 
 import pytest
+from hypothesis import Phase, settings
 
 import ttnn_ccl as ttnn
 from ttnn_ccl._mesh.backends import why_cuda_is_unusable
@@ -42,6 +43,13 @@ TARGETS = [
     Target("cuda", "concurrent"),
     Target("cuda", "streams"),
 ]
+
+
+def examples_for(backend, on_cpu, on_gpu):
+    """For a property whose every example compiles kernels on a GPU. Shrinking would take hours."""
+    if backend == "cpu":
+        return settings(max_examples=on_cpu)
+    return settings(max_examples=on_gpu, phases=[Phase.generate])
 
 
 def calls_in_a_loop(default):

@@ -6,8 +6,9 @@ import sys
 
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from targets import examples_for
 from torch.nn import functional
 from tracing import assert_replays, capture
 
@@ -23,11 +24,6 @@ ACTIVATIONS = {
     "gelu_approx": lambda x: functional.gelu(x, approximate="tanh"),
 }
 dtypes = st.sampled_from(list(ERRORS))
-
-
-def examples(backend):
-    """A GPU compiles kernels for each."""
-    return settings(max_examples=30 if backend == "cpu" else 5)
 
 
 def normal(*shape, dtype, scale=1.0):
@@ -64,7 +60,7 @@ def product(backend, devices, x, weights, residual=None, gather=False, **options
 
 
 def test_linear(backend):
-    @examples(backend)
+    @examples_for(backend, 30, 5)
     @given(st.data(), dtypes, dtypes | st.none(), st.sampled_from(list(ACTIVATIONS)))
     def check(data, dtype, weight_dtype, activation):
         torch.manual_seed(data.draw(st.integers(0, 99)))
@@ -96,6 +92,19 @@ def test_linear(backend):
         assert torch.equal(rounded, whole.to(dtype))
 
     check()
+
+
+@pytest.mark.parametrize(("dtype", "inputs"), [(torch.float32, 48), (torch.bfloat16, 100)], ids=str)
+@pytest.mark.parametrize("term", ["bias", "residual"])
+def test_a_term_is_added_last_to_a_short_sum(backend, dtype, inputs, term):
+    x, weights = normal(300, inputs, dtype=dtype), {"weight": normal(64, inputs, dtype=dtype)}
+    added = normal(1, 64, dtype=dtype)
+    expected = product(backend, 1, x, weights, dtype=ttnn.float32)[:1] + added
+    bias = {"bias": added[0]} if term == "bias" else {}
+    for rows in (1, 5):
+        residual = None if bias else added.expand(rows, -1)
+        got = product(backend, 1, x[:rows], weights | bias, residual, dtype=ttnn.float32)
+        assert torch.equal(got[:1], expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16], ids=str)
@@ -271,7 +280,7 @@ def attention_in_torch(sequence, sizes, frequencies):
 
 
 def test_attention(backend):
-    @examples(backend)
+    @examples_for(backend, 30, 5)
     @given(st.data(), dtypes, st.sampled_from([64, 2, 20, 80]), st.booleans())
     def check(data, dtype, dim, is_plain):
         torch.manual_seed(data.draw(st.integers(0, 99)))

@@ -5,8 +5,9 @@ import json
 import pytest
 import torch
 from checkpoints import random_prompts, write_checkpoint
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
+from targets import examples_for
 from transformers import AutoTokenizer
 
 import ttnn_ccl as ttnn
@@ -47,7 +48,7 @@ def decoded(model, prompts, count, sampling):
 
 @pytest.mark.parametrize("dtype", [ttnn.bfloat16, ttnn.float32], ids=str)
 def test_on_any_mesh_and_in_any_batch(backend, tmp_path, monkeypatch, dtype):
-    @settings(max_examples=12 if backend == "cpu" else 2)  # A GPU compiles kernels for each.
+    @examples_for(backend, 12, 2)
     @given(configs(), st.data())
     def check(config, data):
         write_checkpoint(tmp_path, **config)
