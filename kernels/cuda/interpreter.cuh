@@ -90,14 +90,13 @@ __device__ __forceinline__ bool run_semaphores(const Lane& lane, const LoadedPag
   const FlatOperand peer = page.operands[step.first_operand + (has_peer ? threadIdx.x : 0)].flat;
   const std::uint64_t count = round << 16 | peer.index;
   if (step.kind == StepKind::Signal) {
-    std::uint64_t* theirs = &lane.memory(peer.rank).semaphores[lane.rank];
-    asm volatile("" : "+l"(theirs));  // Looked up while other warps still work.
     __syncthreads();  // So that one thread's release covers the whole block's reads and writes.
-    if (has_peer) raise(lane, *theirs, count);
+    if (has_peer) raise(lane, lane.memory(peer.rank).semaphores[lane.rank], count);
     return true;
   }
-  std::uint64_t& own = lane.memory(lane.rank).semaphores[peer.rank];
-  const auto raised = [&] { return count_of(lane, own) >= count; };
+  const auto raised = [&] {
+    return count_of(lane, lane.memory(lane.rank).semaphores[peer.rank]) >= count;
+  };
   return __syncthreads_and(!has_peer || spin_until(lane, peer.rank, raised));
 }
 
