@@ -139,7 +139,7 @@ def _multiply(
     if norm_weight is not None:
         norm_weight += device * norm_pitch
     # Zeros that the compiler cannot see. Else a lone dot would start from the bias or the residual.
-    sums = tl.full((BM, BN), (rows < 0).to(tl.float32), tl.float32)
+    sums = tl.full((BM, BN), tl.cast(rows < 0, tl.float32), tl.float32)
     if BM == 1:
         sums = _sums_of_one_row(
             sums, x, part_pitch, norm_weight, epsilon, weight, PART, INPUTS, DTYPE, BK, OVERLAPS
