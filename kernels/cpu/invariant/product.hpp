@@ -23,6 +23,9 @@ constexpr Reading kUsualReading{kTilePanels, 2048, 2};
 /// Most CPUs with this instruction set are AMD's, whose memory is a fifth faster in one stream than
 /// in four. A step gains a tenth more if the weights are marked as not worth keeping in the caches.
 constexpr Reading kOneRowReading{1, 4096, 0};
+#elif defined(TTNN_CCL_ISA_AVX2)
+/// On AMD's cores without AVX-512, a step is a tenth faster with this shorter distance.
+constexpr Reading kOneRowReading{kTilePanels, 512, 2};
 #else
 constexpr Reading kOneRowReading = kUsualReading;
 #endif
